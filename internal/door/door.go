@@ -1,0 +1,32 @@
+// Package door says what the command line needs of a way in to the client: the service's socket or the CortexKit daemon.
+package door
+
+import (
+	"context"
+
+	"github.com/cortexkit/ck-motor/internal/client"
+	"github.com/cortexkit/ck-motor/internal/contract"
+)
+
+// Job names a job and proves the right to it.
+type Job struct {
+	client.Ticket
+	// Secret is nil if the caller gave none.
+	Secret *string
+}
+
+// Door is one way in. Cancel and Status may be called while a stream is open.
+//
+// An error that is a *contract.Refusal proves that nothing ran; any other error from Run proves nothing.
+// Ending ctx detaches from a job and never stops it.
+type Door interface {
+	// Run submits a job and returns nil once the listener has had its Result, or Accepted for a detached run.
+	// It is never safe to repeat.
+	Run(ctx context.Context, req client.Request, to client.Listener) error
+	// Attach replays a job's records from a sequence number on, and follows it to its Result.
+	Attach(ctx context.Context, job Job, fromSeq uint64, to client.Listener) error
+	// Cancel returns once the wish is durable. The outcome comes on the job's stream.
+	Cancel(ctx context.Context, job Job) error
+	Status(ctx context.Context, job Job) (contract.JobStatus, error)
+	Close() error
+}

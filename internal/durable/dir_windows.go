@@ -1,0 +1,4 @@
+package durable
+
+// SyncDir does nothing: Windows cannot flush a directory opened for reading, and NTFS journals names itself.
+func SyncDir(string) error { return nil }
