@@ -1,0 +1,152 @@
+// Package resident is the life cycle that the service and the runner share: one
+// process per private directory, started on demand, detached from whoever
+// started it, and reachable only by its own user.
+package resident
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+	"gopkg.in/natefinch/lumberjack.v2"
+)
+
+const (
+	// startTimeout bounds a start, including the wait for a predecessor to leave.
+	startTimeout = 60 * time.Second
+	// lockRetry is the pause between tries at a lock that another process holds.
+	lockRetry = 5 * time.Millisecond
+	// startedVariable tells a process that Connect waits on its stderr.
+	startedVariable = "CK_MOTOR_RESIDENT"
+	// maxComplaint bounds what is kept of a failed start's stderr.
+	maxComplaint = 8 << 10
+	logMegabytes = 4
+)
+
+var (
+	// ErrAbsent means that no process listens at the place.
+	ErrAbsent = errors.New("not running")
+	// ErrRunning means that another process already serves the place.
+	ErrRunning = errors.New("already running")
+)
+
+// Place is where one resident process lives. Its socket, locks and log are
+// files in Dir, an absolute path, whose names begin with Name.
+type Place struct {
+	Dir  string
+	Name string
+}
+
+func (p Place) file(suffix string) string { return filepath.Join(p.Dir, p.Name+suffix) }
+
+// LogPath is the file that Log writes.
+func (p Place) LogPath() string { return p.file(".log") }
+
+// Log returns a logger whose file is rotated at 4 MiB, with one old file kept.
+// Only the holder of the Claim may use it.
+func (p Place) Log() (*slog.Logger, io.Closer) {
+	file := &lumberjack.Logger{Filename: p.LogPath(), MaxSize: logMegabytes, MaxBackups: 1}
+	return slog.New(slog.NewTextHandler(file, nil)), file
+}
+
+// Dial connects to the process, after checking that it is this user's. It
+// starts nothing, and returns ErrAbsent if there is none. On Unix the
+// connection is a *net.UnixConn.
+func (p Place) Dial(ctx context.Context) (net.Conn, error) {
+	return p.dial(ctx)
+}
+
+// Connect is Dial, but if nothing listens it starts command, which must Claim
+// the place and Listen. Of any number of concurrent callers, one starts it.
+//
+// Only the command's Path, Args and Env are used. It gets a session of its own,
+// the root directory and none of the caller's descriptors. What it writes to
+// stderr before it listens becomes the error if it fails.
+//
+// A process that is about to leave can still accept a connection and then close
+// it. A caller that loses its connection before any answer connects again.
+func (p Place) Connect(ctx context.Context, command *exec.Cmd) (net.Conn, error) {
+	conn, err := p.dial(ctx)
+	if !errors.Is(err, ErrAbsent) {
+		return conn, err
+	}
+	if err := makePrivate(p.Dir); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+
+	turn := flock.New(p.file(".start"))
+	defer func() { _ = turn.Close() }()
+	for {
+		mine, err := turn.TryLock()
+		if err != nil {
+			return nil, fmt.Errorf("start the %s: %w", p.Name, err)
+		}
+		if conn, err := p.dial(ctx); !errors.Is(err, ErrAbsent) {
+			return conn, err
+		}
+		if mine {
+			return p.start(ctx, command)
+		}
+		if err := pause(ctx); err != nil {
+			return nil, fmt.Errorf("wait for the %s to start (see %s): %w", p.Name, p.LogPath(), err)
+		}
+	}
+}
+
+// start runs command and waits for it to let go of its stderr, which it does by
+// listening or by ending.
+func (p Place) start(ctx context.Context, command *exec.Cmd) (net.Conn, error) {
+	if command.Err != nil {
+		return nil, fmt.Errorf("start the %s: %w", p.Name, command.Err)
+	}
+	child := &exec.Cmd{
+		Path: command.Path,
+		Args: command.Args,
+		Env:  append(command.Environ(), startedVariable+"=1"),
+		Dir:  filepath.VolumeName(p.Dir) + string(filepath.Separator),
+	}
+	stderr, childEnd, err := os.Pipe()
+	if err != nil {
+		return nil, fmt.Errorf("start the %s: %w", p.Name, err)
+	}
+	defer func() { _ = stderr.Close() }()
+	child.Stderr = childEnd
+	err = startDetached(child)
+	_ = childEnd.Close()
+	if err != nil {
+		return nil, fmt.Errorf("start the %s: %w", p.Name, err)
+	}
+	// The child is meant to outlive us. This only reaps it if it does not.
+	go func() { _ = child.Wait() }()
+
+	defer context.AfterFunc(ctx, func() { _ = stderr.Close() })()
+	complaint, _ := io.ReadAll(io.LimitReader(stderr, maxComplaint))
+	conn, err := p.dial(ctx)
+	if err == nil {
+		return conn, nil
+	}
+	if complaint = bytes.TrimSpace(complaint); len(complaint) > 0 {
+		return nil, fmt.Errorf("the %s did not start: %s", p.Name, complaint)
+	}
+	return nil, fmt.Errorf("the %s did not start (see %s): %w", p.Name, p.LogPath(), err)
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(lockRetry):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
