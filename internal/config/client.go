@@ -18,13 +18,14 @@ type Client struct {
 	// WorktreeRoots hold the linked worktrees that count as task workspaces.
 	WorktreeRoots   []string `json:"worktree_roots"`
 	QueueWaitLimitS uint64   `json:"queue_wait_limit_s"`
+	// DirectExecMaxTimeoutSecs caps the timeout of a run from the command line or MCP.
+	DirectExecMaxTimeoutSecs uint64 `json:"direct_exec_max_timeout_secs"`
 
 	// These govern the module only.
-	NetworkRouting           bool     `json:"network_routing"`
-	AdmitDirectExec          bool     `json:"admit_direct_exec"`
-	DirectExecMaxTimeoutSecs uint64   `json:"direct_exec_max_timeout_secs"`
-	AdvertiseExtensions      bool     `json:"advertise_extensions"`
-	ForwardEnv               []string `json:"forward_env"`
+	NetworkRouting      bool     `json:"network_routing"`
+	AdmitDirectExec     bool     `json:"admit_direct_exec"`
+	AdvertiseExtensions bool     `json:"advertise_extensions"`
+	ForwardEnv          []string `json:"forward_env"`
 
 	// Test controls, never set when RunnerInstance is MainInstance.
 	SSHConfigOverride      string `json:"ssh_config_override"`

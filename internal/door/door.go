@@ -3,6 +3,9 @@ package door
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"time"
 
 	"github.com/cortexkit/ck-motor/internal/client"
 	"github.com/cortexkit/ck-motor/internal/contract"
@@ -29,4 +32,31 @@ type Door interface {
 	Cancel(ctx context.Context, job Job) error
 	Status(ctx context.Context, job Job) (contract.JobStatus, error)
 	Close() error
+}
+
+// ErrNoSuchJob is every door's one answer to an unknown job ID and to a wrong secret.
+var ErrNoSuchJob = errors.New("ck-motor has no such job for this caller")
+
+// The budgets of a run from the command line, through either door.
+const (
+	DefaultTimeout   = time.Hour
+	DirectQueueLimit = 30 * time.Minute
+)
+
+// CheckTimeout refuses a direct run whose timeout, in seconds, is missing or above the configured cap.
+func CheckTimeout(seconds *uint64, limit uint64) *contract.Refusal {
+	var what string
+	switch {
+	case seconds == nil:
+		what = fmt.Sprintf("a direct exec.run needs a timeout of at most %d seconds", limit)
+	case *seconds > limit:
+		what = fmt.Sprintf("timeout %d seconds exceeds the direct-job cap of %d seconds", *seconds, limit)
+	default:
+		return nil
+	}
+	return &contract.Refusal{
+		Reason: contract.RequestRejected,
+		Detail: "direct_timeout_refused: " + what + ": a caller may never come back for its job, so each has a limit; " +
+			"ask for less, or raise direct_exec_max_timeout_secs in the config",
+	}
 }
