@@ -1,0 +1,151 @@
+package ledger
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/wire"
+)
+
+func open(t testing.TB, path string, wantDamage bool) *Ledger {
+	t.Helper()
+	l, damaged, err := Open(path)
+	if err != nil || damaged != wantDamage {
+		t.Fatalf("damaged=%v, want %v: %v", damaged, wantDamage, err)
+	}
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+func put(t testing.TB, l *Ledger, r Record) Record {
+	t.Helper()
+	if err := l.Put(r); err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func ended(minted, end time.Time) Record {
+	id := contract.NewJobID(minted)
+	return Record{JobID: id, Client: "c", EndedMS: end.UnixMilli(), Finished: &wire.Finished{Terminal: contract.NotRun(id, contract.Cancelled)}}
+}
+
+func TestRecordsAndIdentitySurviveTheProcess(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "ledger")
+	first := open(t, path, false)
+	running := put(t, first, Record{JobID: contract.NewJobID(time.Now()), Client: "c", Accepted: &wire.Accepted{}})
+	running.Started = &wire.Started{StartedAtMS: 7}
+	put(t, first, running)
+	over := put(t, first, ended(time.Now(), time.Now()))
+
+	second := open(t, path, false)
+	if second.Identity() != first.Identity() || second.Identity() == open(t, path+"2", false).Identity() {
+		t.Error("the identity does not follow the file")
+	}
+	for _, want := range []Record{running, over} {
+		if got, err := second.Get(want.JobID); err != nil || !cmp.Equal(got, &want) {
+			t.Errorf("%v: %s", err, cmp.Diff(&want, got))
+		}
+	}
+	if !slices.Equal(second.Unfinished(), []string{running.JobID}) || !slices.Equal(second.Ended("c"), []string{over.JobID}) {
+		t.Errorf("unfinished %v, ended %v", second.Unfinished(), second.Ended("c"))
+	}
+}
+
+func TestDamageChangesTheIdentityAndKeepsWhatCanBeRead(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "ledger")
+	l := open(t, path, false)
+	kept, lost := put(t, l, ended(time.Now(), time.Now())), put(t, l, ended(time.Now(), time.Now()))
+	if _, err := l.file.WriteAt([]byte("?"), l.index[lost.JobID].at.offset+5); err != nil {
+		t.Fatal(err)
+	}
+	_ = l.Close()
+	again := open(t, path, true)
+	if again.Identity() == l.Identity() || !again.Has(kept.JobID) || again.Has(lost.JobID) {
+		t.Errorf("identity %s after %s, ended %v", again.Identity(), l.Identity(), again.Ended(""))
+	}
+	open(t, path, false)
+}
+
+func TestExpiredIDsAreNeverNewAgain(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "ledger")
+	l := open(t, path, false)
+	now := time.Now()
+	old := now.Add(-Retention - time.Minute)
+	for range 30 {
+		r := ended(old, old)
+		r.Workspace = strings.Repeat("x", 50<<10)
+		put(t, l, r)
+	}
+	kept := []Record{
+		put(t, l, ended(old, now)),
+		put(t, l, ended(now, old)), // from a client whose clock is a day ahead
+		put(t, l, Record{JobID: contract.NewJobID(old), Client: "c"}),
+	}
+	if expired, err := l.Expire(now); err != nil || len(expired) != 30 || l.file.end > 1<<10 {
+		t.Fatalf("expired %d, leaving %d bytes: %v", len(expired), l.file.end, err)
+	}
+	again := open(t, path, false)
+	for _, r := range kept {
+		if !again.Has(r.JobID) {
+			t.Errorf("lost %+v", r)
+		}
+	}
+	if !again.MayHaveForgotten("c", old) || again.MayHaveForgotten("c", old.Add(time.Second)) || again.MayHaveForgotten("other", old) {
+		t.Errorf("horizons: %v", again.header.Horizons)
+	}
+}
+
+func TestARecordThatCouldNotBeWrittenIsStoredByTheNextSync(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "ledger")
+	l := open(t, path, false)
+	readOnly, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = l.file.Close()
+	l.file.File = readOnly
+	r := ended(time.Now(), time.Now())
+	if l.Put(r) == nil || !l.Has(r.JobID) {
+		t.Fatal("the write should fail and the record stay in memory")
+	}
+	if err := l.Sync(); err != nil || !open(t, path, false).Has(r.JobID) {
+		t.Fatalf("the record is not on disk: %v", err)
+	}
+}
+
+func FuzzOpen(f *testing.F) {
+	path := filepath.Join(f.TempDir(), "ledger")
+	l := open(f, path, false)
+	put(f, l, ended(time.Now(), time.Now()))
+	seed, err := l.file.read(span{0, l.file.end})
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(seed)
+	f.Add(seed[:len(seed)-3])
+	f.Fuzz(func(t *testing.T, data []byte) {
+		path := filepath.Join(t.TempDir(), "ledger")
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		l, _, err := Open(path)
+		if err != nil {
+			return
+		}
+		r := put(t, l, ended(time.Now(), time.Now()))
+		if err := l.Close(); err != nil {
+			t.Fatal(err)
+		}
+		if !open(t, path, false).Has(r.JobID) {
+			t.Fatal("a record written after the damage was lost")
+		}
+	})
+}
