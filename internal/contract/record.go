@@ -27,7 +27,7 @@ const (
 
 // Accepted says that the runner has recorded the job durably.
 type Accepted struct {
-	JobID           string   `json:"job_id"`
+	JobID           string   `json:"job_id" contract:"uuid"`
 	QueuePosition   uint32   `json:"queue_position"`
 	EnvNotForwarded []string `json:"env_not_forwarded,omitzero"`
 	Network         Network  `json:"network,omitempty"`

@@ -58,6 +58,10 @@ func AsRefusal(err error, fallback Reason) *Refusal {
 func (r *Refusal) Terminal(jobID string) Terminal {
 	t := NotRun(jobID, RefusedBeforeStart)
 	t.Outcome.Reason = r.Reason
-	t.RefusalDetail = strings.ToValidUTF8(r.Detail[:min(len(r.Detail), maxDetail)], "")
+	t.RefusalDetail = cutDetail(r.Detail)
 	return t
+}
+
+func cutDetail(detail string) string {
+	return strings.ToValidUTF8(detail[:min(len(detail), maxDetail)], "")
 }

@@ -16,7 +16,7 @@ const (
 
 // JobStatus is the reply to exec.status for one job. Terminal, not State, says whether the job is over.
 type JobStatus struct {
-	JobID       string    `json:"job_id"`
+	JobID       string    `json:"job_id" contract:"uuid"`
 	State       JobState  `json:"state"`
 	Terminal    *Terminal `json:"terminal"`
 	Unit        *string   `json:"unit"`
@@ -33,7 +33,7 @@ type Counts struct {
 	EvictionFailures    uint64            `json:"eviction_failures"`
 	SoftGoalUnmetPasses uint64            `json:"soft_goal_unmet_passes"`
 	SkippedRecent       uint64            `json:"skipped_recent"`
-	OOMStops            uint64            `json:"oom_stops"`
+	OOMStops            uint64            `json:"oom_stops" contract:"default"`
 }
 
 // Disk is the state of a runner's disk. FreeBytes is nil if the probe failed.
@@ -61,7 +61,7 @@ type Repository struct {
 
 // Underuse is a job that ran for over ten minutes on under a quarter of the CPUs that it claimed.
 type Underuse struct {
-	JobID         string `json:"job_id"`
+	JobID         string `json:"job_id" contract:"uuid"`
 	WorkspaceKey  string `json:"workspace_key"`
 	VCPUs         uint32 `json:"vcpus"`
 	CPUTimeNS     uint64 `json:"cpu_time_ns"`

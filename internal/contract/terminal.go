@@ -2,7 +2,7 @@ package contract
 
 // Terminal is the last record of a job.
 type Terminal struct {
-	JobID       string  `json:"job_id"`
+	JobID       string  `json:"job_id" contract:"uuid"`
 	Outcome     Outcome `json:"outcome"`
 	WallMS      uint64  `json:"wall_ms"`
 	QueueWaitMS uint64  `json:"queue_wait_ms"`
@@ -11,7 +11,7 @@ type Terminal struct {
 	Ran      *Ran    `json:"ran"`
 	TreeHash *string `json:"tree_hash"`
 	// WorkspaceChanges is non-nil exactly when the command ran.
-	WorkspaceChanges []string        `json:"workspace_changes"`
+	WorkspaceChanges []string        `json:"workspace_changes" contract:"nullable"`
 	Killed           Killed          `json:"killed,omitempty"`
 	Pipestatus       []int32         `json:"pipestatus,omitzero"`
 	RefusalDetail    string          `json:"refusal_detail,omitempty"`
@@ -90,6 +90,27 @@ func NotRun(jobID string, outcome OutcomeType) Terminal {
 	t := Terminal{JobID: jobID, Outcome: Outcome{Type: outcome}}
 	if outcome != HistoryExpired {
 		t.Ran = new(RanNone)
+	}
+	return t
+}
+
+// Conforming returns t as callers must see it, whatever the runner left unset:
+// changes are a list exactly when the command ran, no other list is null, and
+// only a refusal has a retry hint.
+func (t Terminal) Conforming() Terminal {
+	t.WorkspaceChanges = orEmpty(t.WorkspaceChanges)
+	if t.Ran == nil || *t.Ran != RanRemote {
+		t.WorkspaceChanges = nil
+	}
+	if t.Outcome.Type != RefusedBeforeStart {
+		t.RetryAfterMS = nil
+	}
+	t.RefusalDetail = cutDetail(t.RefusalDetail)
+	if files := t.UntrackedFiles; files != nil {
+		t.UntrackedFiles = &UntrackedFiles{orEmpty(files.Paths), files.Truncated}
+	}
+	if writes := t.IgnoredWrites; writes != nil {
+		t.IgnoredWrites = &IgnoredWrites{writes.Count, orEmpty(writes.SamplePaths)}
 	}
 	return t
 }

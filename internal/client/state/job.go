@@ -102,8 +102,7 @@ func (j *Job) expiry(id string) uint64 {
 	// forgotten it: a day to start, its run, and the runner's own day.
 	run := unboundedRun
 	if j.TimeoutS != 0 {
-		const century = 100 * 365 * 24 * 60 * 60
-		run = time.Duration(min(j.TimeoutS, century)) * time.Second
+		run = contract.Seconds(j.TimeoutS)
 	}
 	return after(kept, run+retention)
 }
