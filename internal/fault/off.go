@@ -1,7 +1,5 @@
 //go:build !faults
 
-// Package fault marks the places where tests crash a process, fill its disk or move its clock.
-// Without the build tag "faults" it does nothing and costs nothing.
 package fault
 
 import "time"
@@ -11,3 +9,6 @@ func At(string) error { return nil }
 
 // Now is the wall clock, for times that are stored or compared. A test build may skew it.
 func Now() time.Time { return time.Now() }
+
+// Env is what to add to a cleared environment so that a child motor process has the same faults.
+func Env() []string { return nil }

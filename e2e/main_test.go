@@ -1,0 +1,50 @@
+package e2e
+
+import (
+	"log"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/cortexkit/ck-motor/internal/testrig"
+	"github.com/cortexkit/ck-motor/internal/testrig/world"
+)
+
+// builds holds each variant of the binary, built when a test first needs it. TestMain fills it.
+var builds = map[world.Variant]func() (string, error){}
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "rig")
+	if err == nil {
+		err = os.Chmod(dir, 0o755)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	for _, variant := range []world.Variant{{}, {Faults: true}, {Race: true}, {Faults: true, Race: true}} {
+		builds[variant] = sync.OnceValues(func() (string, error) { return world.Build(dir, variant) })
+	}
+	m.Run()
+}
+
+// binary returns the path of one variant of ck-motor.
+func binary(t *testing.T, variant world.Variant) string {
+	t.Helper()
+	path, err := builds[variant]()
+	testrig.Check(t, err)
+	return path
+}
+
+// newWorld makes a world for a test. Its binary has the race detector if $MOTOR_TEST_RACE is 1.
+func newWorld(t *testing.T, options world.Options) *world.World {
+	t.Helper()
+	variant := world.Variant{Faults: options.Faults, Race: testrig.Scale(t, "MOTOR_TEST_RACE", 0) == 1}
+	return world.New(t, binary(t, variant), options)
+}
+
+// newReleaseWorld is newWorld with the binary that users get, for tests of memory and of static linking.
+func newReleaseWorld(t *testing.T, options world.Options) *world.World {
+	t.Helper()
+	return world.New(t, binary(t, world.Variant{Faults: options.Faults}), options)
+}
