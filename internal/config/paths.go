@@ -19,6 +19,11 @@ func ClientPath() string {
 	return filepath.Join(ConfigHome(), "ck-motor", "config.jsonc")
 }
 
+// UsualClientPath is ClientPath where no variable moves it.
+func UsualClientPath() string {
+	return filepath.Join(home(), ".config", "ck-motor", "config.jsonc")
+}
+
 // RunnerPath is where a runner reads its config. It ignores $XDG_CONFIG_HOME, so that the place
 // does not depend on which start-up files an SSH session happened to read.
 func RunnerPath() string {

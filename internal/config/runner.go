@@ -26,6 +26,9 @@ type Runner struct {
 	AllowNetworks []netip.Prefix `json:"allow_networks"`
 	// DiskFloor is the free space to keep. Zero means the default; see Floor.
 	DiskFloor Size `json:"disk_floor"`
+	// TmpSize bounds a job's /tmp, and MaxProcesses its processes and threads. Zero means the sandbox's default.
+	TmpSize      Size `json:"tmp_size"`
+	MaxProcesses int  `json:"max_processes"`
 	// MetricsAddress is the host:port that serves Prometheus metrics. Empty means off.
 	MetricsAddress string `json:"metrics_address"`
 	// Shell runs the command as `Shell -c COMMAND`. Empty means bash (Git Bash on Windows).
@@ -113,6 +116,9 @@ func (r *Runner) check(doc *document) error {
 	}
 	if err := CheckHost(r.RelayHost); err != nil && r.RelayHost != "" {
 		return doc.invalid("relay_host", "%v", err)
+	}
+	if r.MaxProcesses < 0 {
+		return doc.invalid("max_processes", "must not be negative")
 	}
 	r.Shell = expandHome(r.Shell)
 	return nil
