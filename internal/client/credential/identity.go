@@ -1,0 +1,211 @@
+// Package credential signs the module in to the runner with a key that never
+// leaves the vault. It serves an SSH agent that forwards each signature to the
+// vault, and owns the one control master through which every session goes.
+package credential
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// A start-up that failed is tried again after these pauses, doubling.
+const (
+	firstRetry = time.Second
+	lastRetry  = 30 * time.Second
+)
+
+// Options configure an Identity.
+type Options struct {
+	// Root is the storage root, an absolute path whose lease the caller holds
+	// or is about to.
+	Root  string
+	Vault Vault
+	Log   *slog.Logger
+}
+
+// Identity is the vault's key as ssh can use it. It is safe for concurrent use.
+type Identity struct {
+	Options
+	ctx    context.Context // ends when shutdown begins
+	cancel context.CancelFunc
+	owned  sync.WaitGroup
+
+	// mu is never held across a call, a process or the disk.
+	mu      sync.Mutex
+	fault   *Fault
+	ready   bool
+	attempt chan struct{} // closed when the current or next attempt at start-up ends
+	wanted  chan struct{} // cuts the pause before the next attempt short
+
+	// These are set by start-up and then never change.
+	agent  *agent
+	master master
+
+	signing sync.Mutex
+}
+
+// New returns an identity that does nothing until Start.
+func New(options Options) *Identity {
+	i := &Identity{Options: options, attempt: make(chan struct{}), wanted: make(chan struct{}, 1)}
+	i.ctx, i.cancel = context.WithCancel(context.Background())
+	i.master.turn = make(chan struct{}, 1)
+	return i
+}
+
+// Start begins start-up in the background. The caller holds the root's lease.
+func (i *Identity) Start() { i.owned.Go(i.startUp) }
+
+// Close refuses new connections, stops the master, then the agent, and then
+// removes their directory.
+func (i *Identity) Close() error {
+	i.mu.Lock()
+	i.fault = &Fault{AgentStopped, "ck-motor is shutting down"}
+	i.mu.Unlock()
+	i.cancel()
+	i.owned.Wait()
+	i.master.stop()
+	if i.agent == nil {
+		return nil
+	}
+	return i.agent.stop()
+}
+
+// Health returns the standing fault, if any. started is false until start-up
+// has first succeeded or failed. It answers from memory.
+func (i *Identity) Health() (fault *Fault, started bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.fault, i.ready || i.fault != nil
+}
+
+// Check returns a *contract.Refusal while a fault stands. If start-up has not
+// succeeded yet it first waits for one attempt, which it shares with others.
+func (i *Identity) Check(ctx context.Context) error {
+	i.mu.Lock()
+	attempt := i.attempt
+	settled := i.ready || i.fault != nil && !i.fault.retried()
+	if !settled {
+		select {
+		case i.wanted <- struct{}{}:
+		default:
+		}
+	}
+	i.mu.Unlock()
+	if !settled {
+		select {
+		case <-attempt:
+		case <-i.ctx.Done():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	fault, _ := i.Health()
+	return fault.refusal()
+}
+
+// latch makes fault stand until the process ends, unless another already does.
+func (i *Identity) latch(fault *Fault) {
+	i.mu.Lock()
+	first := i.fault == nil || i.fault.retried()
+	if first {
+		i.fault = fault
+	}
+	i.mu.Unlock()
+	if first {
+		i.Log.Error("cannot sign in to the runner", "fault", fault)
+	}
+}
+
+func (i *Identity) startUp() {
+	removeOrphans(i.ctx, i.Root, i.Log)
+	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+		if !i.settle(i.tryStart()) {
+			return
+		}
+		select {
+		case <-time.After(pause):
+		case <-i.wanted:
+		case <-i.ctx.Done():
+			return
+		}
+	}
+}
+
+// settle records the result of an attempt and reports whether to try again.
+func (i *Identity) settle(fault *Fault) (again bool) {
+	i.mu.Lock()
+	before := i.fault
+	open := before == nil || before.retried()
+	if open {
+		i.fault, i.ready = fault, fault == nil
+	}
+	select {
+	case <-i.wanted: // This attempt has served whoever asked.
+	default:
+	}
+	close(i.attempt)
+	i.attempt = make(chan struct{})
+	i.mu.Unlock()
+
+	switch {
+	case open && fault == nil:
+		i.Log.Info("ready to sign in to the runner")
+	case open && (before == nil || *before != *fault):
+		i.Log.Error("cannot sign in to the runner", "fault", fault)
+	}
+	return open && fault != nil && fault.retried()
+}
+
+func (i *Identity) tryStart() *Fault {
+	if err := checkRoot(i.Root); err != nil {
+		return &Fault{AgentStartFailed, err.Error()}
+	}
+	key, fault := fetchPublicKey(i.ctx, i.Vault)
+	if fault != nil {
+		return fault
+	}
+	a := &agent{sign: func(data []byte) []byte {
+		// One at a time, so that nothing reaches the vault after a refusal.
+		i.signing.Lock()
+		defer i.signing.Unlock()
+		if fault, _ := i.Health(); fault != nil && !fault.retried() {
+			return nil
+		}
+		signature, fault := fetchSignature(i.ctx, i.Vault, key, data)
+		if fault != nil {
+			i.latch(fault)
+		}
+		return signature
+	}}
+	if err := a.start(i.Root, key, i.agentStopped); err != nil {
+		return &Fault{AgentStartFailed, err.Error()}
+	}
+	i.agent = a
+	destination, err := resolveAlias(i.ctx)
+	if err != nil {
+		return &Fault{SSHConfigInvalid, err.Error()}
+	}
+	i.master.socket, i.master.options = a.dir.masterSocket(), vaultOptions(a.dir, destination)
+	return nil
+}
+
+func (i *Identity) agentStopped(err error) { i.latch(&Fault{AgentStopped, err.Error()}) }
+
+// MaxRoot is the longest storage root, in bytes, under which this system can
+// bind the control socket. OpenSSH binds it under a name 17 bytes longer first.
+const MaxRoot = len(syscall.RawSockaddrUnix{}.Path) - len("/a000000/m\x00") - 17
+
+func checkRoot(root string) error {
+	if len(root) > MaxRoot {
+		return fmt.Errorf("the storage root %s is %d bytes long, and a socket under it allows %d; give the daemon a shorter data_home", root, len(root), MaxRoot)
+	}
+	if strings.Contains(root, "${") || strings.ContainsAny(root, "\r\n") {
+		return fmt.Errorf("ssh cannot be given a path under the storage root %q; give the daemon a plainer data_home", root)
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package credential
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+const (
+	// masterTimeout bounds a master's connecting and signing in.
+	masterTimeout = 15 * time.Second
+	// ssh gives no sign of being ready but its socket.
+	masterPoll = 10 * time.Millisecond
+)
+
+// master is the one SSH connection to the runner, a child in the foreground.
+type master struct {
+	socket  string
+	options []string
+
+	// turn is a lock, held while the master is being started, so that
+	// concurrent connections share one signature. It guards process.
+	turn    chan struct{}
+	process *masterProcess
+}
+
+type masterProcess struct {
+	kill   context.CancelFunc
+	exited chan struct{} // closed once it is reaped; err and stderr are then final
+	err    error
+	stderr lastWords
+}
+
+func (p *masterProcess) alive() bool {
+	select {
+	case <-p.exited:
+		return false
+	default:
+		return true
+	}
+}
+
+// ensure returns once a master is serving its socket. ctx bounds the wait, and
+// life the master.
+func (m *master) ensure(ctx, life context.Context) error {
+	select {
+	case m.turn <- struct{}{}:
+		defer func() { <-m.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if m.process != nil && m.process.alive() && m.listening() {
+		return nil
+	}
+	m.reap()
+	if err := m.start(life); err != nil {
+		return err
+	}
+	if err := m.await(ctx); err != nil {
+		m.reap()
+		return err
+	}
+	return nil
+}
+
+func (m *master) listening() bool {
+	_, err := os.Lstat(m.socket)
+	return err == nil
+}
+
+func (m *master) start(life context.Context) error {
+	if err := os.Remove(m.socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	ctx, kill := context.WithCancel(life)
+	p := &masterProcess{kill: kill, exited: make(chan struct{})}
+	// A master on a dead link must leave, or every new session would hang on it.
+	liveness := []string{"-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=3"}
+	cmd := ssh(ctx, slices.Concat([]string{"-M", "-N"}, m.options, liveness, []string{Alias})...)
+	cmd.Stderr = &p.stderr
+	if err := cmd.Start(); err != nil {
+		kill()
+		return err
+	}
+	go func() {
+		p.err = cmd.Wait()
+		close(p.exited)
+	}()
+	m.process = p
+	return nil
+}
+
+func (m *master) await(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, masterTimeout, fmt.Errorf("ssh did not sign in to %s in %s", Alias, masterTimeout))
+	defer cancel()
+	poll := time.NewTicker(masterPoll)
+	defer poll.Stop()
+	for !m.listening() {
+		select {
+		case <-poll.C:
+		case <-m.process.exited:
+			return fmt.Errorf("ssh could not sign in to %s: %s", Alias, m.process.stderr.or(m.process.err))
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+func (m *master) reap() {
+	if m.process != nil {
+		m.process.kill()
+		<-m.process.exited
+		m.process = nil
+	}
+}
+
+// stop reaps the master. Its life must have ended, so that no other can start.
+func (m *master) stop() {
+	m.turn <- struct{}{}
+	defer func() { <-m.turn }()
+	m.reap()
+}
+
+// removeOrphans clears away what a killed process left under root: its
+// directories, and any master still serving in one, which is never adopted.
+func removeOrphans(ctx context.Context, root string, log *slog.Logger) {
+	entries, _ := os.ReadDir(root) // A root that cannot be read fails the agent's start.
+	for _, entry := range entries {
+		if ours, _ := filepath.Match(runtimeDirPattern, entry.Name()); !ours || !entry.IsDir() {
+			continue
+		}
+		dir := runtimeDir(filepath.Join(root, entry.Name()))
+		if _, err := os.Lstat(dir.masterSocket()); err == nil {
+			ctx, cancel := context.WithTimeout(ctx, localTimeout)
+			// It fails if that master is already gone.
+			_ = ssh(ctx, "-F", os.DevNull, "-o", "ControlPath="+literal(dir.masterSocket()), "-O", "exit", Alias).Run()
+			cancel()
+		}
+		if err := os.RemoveAll(string(dir)); err != nil {
+			log.Warn("cannot remove an earlier agent's directory", "error", err)
+		}
+	}
+}

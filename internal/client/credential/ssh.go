@@ -1,0 +1,143 @@
+package credential
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Alias is the SSH destination of the module's runner.
+const Alias = "alfonso-runner"
+
+// localTimeout bounds an ssh that talks to nothing beyond this machine.
+const localTimeout = 3 * time.Second
+
+// Command returns an ssh, not yet started, that runs remote through the control
+// master. It starts the master if there is none. A credential fault is a
+// *contract.Refusal. Our options come first, so extra cannot undo them.
+func (i *Identity) Command(ctx context.Context, host string, extra []string, remote string) (*exec.Cmd, error) {
+	if err := i.Check(ctx); err != nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(i.agent.dir.agentSocket()); err != nil {
+		i.agentStopped(err)
+	}
+	err := i.master.ensure(ctx, i.ctx)
+	if fault, _ := i.Health(); fault != nil {
+		return nil, fault.refusal()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return session(i.master.options, extra, host, remote), nil
+}
+
+// Override signs in as the SSH config file at this path says, with no vault,
+// agent or master. It is a test control.
+type Override string
+
+// Command returns an ssh, not yet started, that runs remote.
+func (o Override) Command(_ context.Context, host string, extra []string, remote string) (*exec.Cmd, error) {
+	options := baseOptions(string(o), "IdentityAgent=none", "ControlMaster=no", "ControlPath=none")
+	return session(options, extra, host, remote), nil
+}
+
+func session(options, extra []string, host, remote string) *exec.Cmd {
+	return ssh(context.Background(), slices.Concat(options, extra, []string{"--", host, remote})...)
+}
+
+// ssh returns an ssh that can reach neither the user's agent nor the daemon.
+func ssh(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "ssh", args...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return name == "SSH_AUTH_SOCK" || name == "SSH_AGENT_PID" || strings.HasPrefix(name, "SUBC_")
+	})
+	cmd.WaitDelay = time.Second // A child of ssh may hold its pipes open.
+	return cmd
+}
+
+func baseOptions(configFile string, settings ...string) []string {
+	options := []string{"-F", configFile}
+	for _, setting := range append([]string{"ConnectTimeout=10", "BatchMode=yes", "ForwardAgent=no", "IdentitiesOnly=yes"}, settings...) {
+		options = append(options, "-o", setting)
+	}
+	return options
+}
+
+func vaultOptions(dir runtimeDir, to destination) []string {
+	return append(baseOptions(os.DevNull,
+		"IdentityAgent="+literal(dir.agentSocket()),
+		"ControlMaster=auto",
+		"ControlPersist=no",
+		"ControlPath="+literal(dir.masterSocket()),
+		// Unlike -i, this takes an escaped path.
+		"IdentityFile="+literal(dir.publicKey()),
+		"HostName="+literal(to.hostName),
+		"User="+quote(to.user),
+	), "-p", to.port)
+}
+
+// literal keeps ssh from splitting an option's value or expanding % in it.
+func literal(value string) string { return quote(strings.ReplaceAll(value, "%", "%%")) }
+
+func quote(value string) string {
+	if !strings.ContainsAny(value, " \t\"'\\#") {
+		return value
+	}
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value) + `"`
+}
+
+// destination is all that is taken from the user's SSH config.
+type destination struct{ hostName, user, port string }
+
+func resolveAlias(ctx context.Context) (destination, error) {
+	ctx, cancel := context.WithTimeout(ctx, localTimeout)
+	defer cancel()
+	var stderr lastWords
+	cmd := ssh(ctx, "-G", Alias)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if ctx.Err() != nil {
+		err = errors.New("no answer in " + localTimeout.String())
+	}
+	if err != nil {
+		return destination{}, fmt.Errorf("ssh -G %s: %s", Alias, stderr.or(err))
+	}
+	first := func(key string) string {
+		for line := range strings.Lines(string(out)) {
+			if value, ok := strings.CutPrefix(line, key+" "); ok {
+				return strings.TrimSpace(value)
+			}
+		}
+		return ""
+	}
+	to := destination{first("hostname"), first("user"), first("port")}
+	if to.hostName == "" || to.user == "" || to.port == "" {
+		return destination{}, fmt.Errorf("ssh -G %s left out the host name, user or port", Alias)
+	}
+	return to, nil
+}
+
+// lastWords keeps the end of what an ssh says on stderr.
+type lastWords []byte
+
+func (w *lastWords) Write(p []byte) (int, error) {
+	const kept = 512
+	all := append(*w, p...)
+	*w = slices.Clone(all[max(0, len(all)-kept):])
+	return len(p), nil
+}
+
+// or returns the words on one line, or err's if there were none.
+func (w *lastWords) or(err error) string {
+	if words := strings.Fields(string(*w)); len(words) > 0 {
+		return strings.Join(words, " ")
+	}
+	return fmt.Sprint(err)
+}
