@@ -1,0 +1,137 @@
+package git
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cortexkit/ck-motor/internal/tree"
+)
+
+// ModeGitlink marks an entry that is a submodule's commit.
+const ModeGitlink = tree.Gitlink
+
+// Flags are the marks that git can put on an index entry.
+type Flags uint8
+
+// The marks of git update-index --assume-unchanged, --skip-worktree and git add -N.
+const (
+	AssumeUnchanged Flags = 1 << iota
+	SkipWorktree
+	IntentToAdd
+)
+
+// Entry is one line of the index. In a sparse index an entry of mode
+// tree.Directory, whose path ends in a slash, stands for a whole tree.
+type Entry struct {
+	Path string
+	ID   tree.ID
+	Mode tree.Mode
+	// Stage is 0, or 1 to 3 for the sides of a conflict.
+	Stage uint8
+	Flags Flags
+	Stat  Stat
+}
+
+// Compare orders entries as the index does.
+func (e Entry) Compare(other Entry) int {
+	return cmp.Or(strings.Compare(e.Path, other.Path), cmp.Compare(e.Stage, other.Stage))
+}
+
+// Index is a checkout's index. It is immutable.
+type Index struct {
+	// Entries is sorted by path, then stage.
+	Entries []Entry
+	// Written is the second in which the file was written. An entry's Stat
+	// proves nothing about a file modified in that second or later.
+	Written uint32
+	// Digest identifies the entries apart from their Stat.
+	Digest tree.ID
+}
+
+// NewIndex makes the index that holds entries, which must be sorted.
+func NewIndex(f tree.Format, entries []Entry) *Index {
+	sum := sha256.New()
+	buf := make([]byte, 0, 32<<10)
+	for i := range entries {
+		e := &entries[i]
+		buf = append(append(buf, e.Path...), 0, e.Stage, byte(e.Flags))
+		buf = append(binary.BigEndian.AppendUint16(buf, uint16(e.Mode)), e.ID[:f.Size()]...)
+		if len(buf) > 24<<10 {
+			sum.Write(buf)
+			buf = buf[:0]
+		}
+	}
+	sum.Write(buf)
+	return &Index{Entries: entries, Digest: tree.ID(sum.Sum(nil))}
+}
+
+// Find returns the entry for path at stage 0.
+func (x *Index) Find(path string) (Entry, bool) {
+	i, ok := slices.BinarySearchFunc(x.Entries, Entry{Path: path}, Entry.Compare)
+	if !ok {
+		return Entry{}, false
+	}
+	return x.Entries[i], true
+}
+
+// Index returns the current index, which is empty if there is none yet. While
+// the file is unchanged it returns the same pointer, at the cost of one stat.
+func (r *Repo) Index() (*Index, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.indexSeen.Current() {
+		return r.index, nil
+	}
+	var seen Stamps
+	path := filepath.Join(r.Dir, "index")
+	seen.Add(path)
+	index, err := ReadIndex(r.Format, func(name string) ([]byte, error) {
+		return os.ReadFile(filepath.Join(r.Dir, name))
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w; if git status fails too, remove the file and run git reset", path, err)
+	}
+	if info := seen.files[path]; info != nil {
+		index.Written = StatOf(info).ModifySec
+	}
+	if old := r.index; old == nil || old.Digest != index.Digest || old.Written != index.Written || !slices.Equal(old.Entries, index.Entries) {
+		r.index = index
+	}
+	r.indexSeen = seen
+	return r.index, nil
+}
+
+// ReadIndex reads the index of a git directory, whose files read returns by
+// name. It knows versions 2 to 4, split and sparse, and trusts none of it.
+func ReadIndex(f tree.Format, read func(name string) ([]byte, error)) (*Index, error) {
+	data, err := read("index")
+	if errors.Is(err, fs.ErrNotExist) {
+		return NewIndex(f, nil), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	entries, link, err := decodeIndex(f, data)
+	if err != nil {
+		return nil, err
+	}
+	if link != nil {
+		if entries, err = joinSplit(f, entries, link, read); err != nil {
+			return nil, err
+		}
+	}
+	for i := 1; i < len(entries); i++ {
+		if entries[i-1].Compare(entries[i]) >= 0 {
+			return nil, fmt.Errorf("%w: %q is out of order", errBadIndex, entries[i].Path)
+		}
+	}
+	return NewIndex(f, entries), nil
+}

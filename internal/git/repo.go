@@ -1,0 +1,80 @@
+package git
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/cortexkit/ck-motor/internal/tree"
+)
+
+// ErrNotCheckout means that a directory is in no working tree.
+var ErrNotCheckout = errors.New("not in a git checkout")
+
+// Repo is one working tree and its repository. Any goroutine may use it.
+type Repo struct {
+	// Top is the root of the working tree, Dir its git directory, and CommonDir
+	// the one that it shares with its linked worktrees. All are canonical.
+	Top, Dir, CommonDir string
+	Format              tree.Format
+
+	mu         sync.Mutex
+	config     *Config
+	configSeen Stamps
+	index      *Index
+	indexSeen  Stamps
+}
+
+// Open finds the checkout that holds dir.
+func Open(ctx context.Context, dir string) (*Repo, error) {
+	answers, err := revParse(ctx, dir, "--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
+	if failure, ok := errors.AsType[*Error](err); ok &&
+		(strings.Contains(failure.Message, "not a git repository") || strings.Contains(failure.Message, "must be run in a work tree")) {
+		return nil, fmt.Errorf("%s is %w (%w)", dir, ErrNotCheckout, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r := &Repo{}
+	for i, path := range []*string{&r.Top, &r.Dir, &r.CommonDir} {
+		if *path, err = filepath.EvalSymlinks(answers[i]); err != nil {
+			return nil, err
+		}
+	}
+	switch answers[3] {
+	case tree.SHA1.String():
+	case tree.SHA256.String():
+		r.Format = tree.SHA256
+	default:
+		return nil, fmt.Errorf("%s has the object format %q, which motor does not know", r.Top, answers[3])
+	}
+	return r, nil
+}
+
+// revParse returns one answer for each question.
+func revParse(ctx context.Context, dir string, questions ...string) ([]string, error) {
+	out, err := Output(ctx, dir, append([]string{"rev-parse", "--path-format=absolute"}, questions...)...)
+	if err != nil {
+		return nil, err
+	}
+	text := strings.TrimSuffix(string(out), "\n")
+	if len(questions) == 1 {
+		return []string{text}, nil
+	}
+	if answers := strings.Split(text, "\n"); len(answers) == len(questions) {
+		return answers, nil
+	}
+	// A path holds a newline, and rev-parse has no other separator.
+	var answers []string
+	for _, question := range questions {
+		answer, err := revParse(ctx, dir, question)
+		if err != nil {
+			return nil, err
+		}
+		answers = append(answers, answer...)
+	}
+	return answers, nil
+}
