@@ -126,3 +126,23 @@ type PrepareParams struct {
 type DropParams struct {
 	WorkspaceKey string `json:"workspace_key"`
 }
+
+// The codes of the errors that end a call or refuse a route.
+const (
+	CodeDirectRefused     = "motor_direct_refused"
+	CodeUnverifiedRefused = "motor_unverified_refused"
+	CodePrincipalRefused  = "motor_principal_refused"
+	CodeRouteNotAdmitted  = "motor_route_not_admitted"
+	CodeOpNotPermitted    = "motor_op_not_permitted_for_principal"
+	CodeJobNotFound       = "motor_job_not_found"
+	CodeHealthUnavailable = "runner_health_unavailable"
+	// CodeOther says nothing of whether a command ran.
+	CodeOther = "exec_remote_error"
+)
+
+// The capabilities beyond Capability that newer daemons and callers look for.
+const (
+	FlowCapability    = "flow-scopes/v1"
+	WindowsCapability = "exec-remote-windows/v1"
+	NetworkCapability = "exec-remote-net/v1"
+)
