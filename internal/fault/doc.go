@@ -3,7 +3,7 @@
 //
 // With the tag, a process obeys the files in the directory that $CK_MOTOR_FAULTS names:
 //
-//	seen        At appends the name of each step, path-escaped, as a line
+//	seen        At appends a line: the step, path-escaped, the process ID and its count of goroutines
 //	armed.STEP  holds an Action, done once by the first process to reach STEP, which renames it fired.STEP
 //	full        while it exists, every step fails as on a full disk
 //	clock       holds a duration that Now adds

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 )
@@ -20,7 +21,7 @@ func At(step string) error {
 	}
 	name := url.PathEscape(step)
 	if seen, err := control.OpenFile("seen", os.O_WRONLY|os.O_APPEND, 0); err == nil {
-		_, _ = seen.WriteString(name + "\n")
+		_, _ = fmt.Fprintln(seen, name, os.Getpid(), runtime.NumGoroutine())
 		_ = seen.Close()
 	}
 	full := exists("full")

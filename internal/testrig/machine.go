@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cortexkit/ck-motor/internal/shell"
 )
 
 // Machine is one end of a link: a home directory, an environment, and the processes started there.
@@ -119,10 +121,4 @@ func (m *Machine) Shell(script string) string {
 }
 
 // Quote returns the words as a line for a POSIX shell.
-func Quote(words ...string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}
-	return strings.Join(quoted, " ")
-}
+func Quote(words ...string) string { return shell.Join(words...) }

@@ -1,7 +1,7 @@
 // Package testrig makes the real things that tests and benchmarks run against: git checkouts written as
 // literals, a real sshd on loopback, a client machine with its own home, and a link that adds delay and faults.
 //
-// It imports no other package of motor, so any package's tests may use it. It compiles everywhere, but
+// Of motor it imports only package shell, so any other package's tests may use it. It compiles everywhere, but
 // machines and their processes work on Linux only. Helpers fail the test rather than return errors.
 package testrig
 

@@ -1,6 +1,8 @@
 package world
 
 import (
+	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -82,12 +84,42 @@ func (f *Faults) SkewClock(skew time.Duration) {
 	f.put("clock", skew.String())
 }
 
+// visit is one arrival of a process at a step.
+type visit struct {
+	step            string
+	pid, goroutines int
+}
+
+func (f *Faults) visits() []visit {
+	f.t.Helper()
+	var visits []visit
+	for line := range strings.Lines(testrig.ReadFile(f.t, f.dir, "seen")) {
+		var v visit
+		if _, err := fmt.Sscanln(line, &v.step, &v.pid, &v.goroutines); err == nil {
+			v.step, _ = url.PathUnescape(v.step)
+			visits = append(visits, v)
+		}
+	}
+	return visits
+}
+
 // Steps returns the names of the steps reached so far, sorted, each once.
 func (f *Faults) Steps() []string {
 	f.t.Helper()
-	steps := slices.Compact(slices.Sorted(strings.FieldsSeq(testrig.ReadFile(f.t, f.dir, "seen"))))
-	for i, escaped := range steps {
-		steps[i], _ = url.PathUnescape(escaped)
+	steps := map[string]bool{}
+	for _, v := range f.visits() {
+		steps[v.step] = true
 	}
-	return steps
+	return slices.Sorted(maps.Keys(steps))
+}
+
+// Goroutines returns how many goroutines a process had at its latest step, or 0 if it has reached none.
+func (f *Faults) Goroutines(pid int) int {
+	f.t.Helper()
+	for _, v := range slices.Backward(f.visits()) {
+		if v.pid == pid {
+			return v.goroutines
+		}
+	}
+	return 0
 }
