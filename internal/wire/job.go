@@ -175,6 +175,13 @@ type Input struct {
 	EOF    bool
 }
 
+// A client has at most InputWindow pieces of at most MaxInput bytes unacknowledged, so that a job which does not read
+// its stdin never stops the runner from reading the stream.
+const (
+	InputWindow = 64
+	MaxInput    = 64 << 10
+)
+
 // Window is the size of a job's terminal. Sent on a job's stream, it resizes that.
 type Window struct {
 	Rows, Cols uint16

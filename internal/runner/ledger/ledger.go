@@ -222,26 +222,23 @@ func (l *Ledger) MayHaveForgotten(client string, minted time.Time) bool {
 // Age is how long ago the ledger took its identity.
 func (l *Ledger) Age() time.Duration { return fault.Now().Sub(time.UnixMilli(l.header.CreatedMS)) }
 
-// Expire forgets the ended jobs that are past their retention, and returns their IDs.
-// It rewrites the file once most of that is dead.
-func (l *Ledger) Expire(now time.Time) ([]string, error) {
+// Expire forgets the ended jobs that are past their retention. It rewrites the file once most of that is dead.
+func (l *Ledger) Expire(now time.Time) error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var expired []string
 	for id, e := range l.index {
 		if e.endedMS != 0 && max(e.endedMS, e.mintedMS) < now.Add(-Retention).UnixMilli() {
 			l.header.Horizons[e.client] = max(l.header.Horizons[e.client], e.mintedMS)
 			l.live -= e.at.length
 			delete(l.index, id)
-			expired = append(expired, id)
 		}
 	}
 	if l.file.end > 2*l.live+reserveStep {
-		return expired, l.rewrite()
+		return l.rewrite()
 	}
-	return expired, nil
+	return nil
 }
 
 // rewrite replaces the file with the header and the live records. The caller holds both locks.

@@ -89,8 +89,8 @@ func TestExpiredIDsAreNeverNewAgain(t *testing.T) {
 		put(t, l, ended(now, old)), // from a client whose clock is a day ahead
 		put(t, l, Record{JobID: contract.NewJobID(old), Client: "c"}),
 	}
-	if expired, err := l.Expire(now); err != nil || len(expired) != 30 || l.file.end > 1<<10 {
-		t.Fatalf("expired %d, leaving %d bytes: %v", len(expired), l.file.end, err)
+	if err := l.Expire(now); err != nil || len(l.index) != len(kept) || l.file.end > 1<<10 {
+		t.Fatalf("%d records are left, in %d bytes: %v", len(l.index), l.file.end, err)
 	}
 	again := open(t, path, false)
 	for _, r := range kept {

@@ -134,6 +134,16 @@ func (q *Queue) Waiting() int {
 	return n
 }
 
+// Claimed is what the running jobs, fills aside, hold.
+func (q *Queue) Claimed() (sum Resources) {
+	for _, e := range q.entries {
+		if e.running && e.Class != wire.ClassFill {
+			sum = sum.plus(e.Claim)
+		}
+	}
+	return sum
+}
+
 // Add queues a job or, with running, takes over one that has started already.
 func (q *Queue) Add(job Job, running bool, now time.Time) {
 	q.turns++
@@ -280,6 +290,8 @@ func (s *step) obstacle(e *entry) (Cause, string) {
 	switch want := used.plus(e.Claim); {
 	case s.busy[e.Workspace]:
 		return OwnWorkspace, "waiting for an earlier job in this workspace"
+	case e.Claim == Resources{}:
+		// Work that claims nothing wants only the workspace.
 	case shared && want.VCPUs > capacity.VCPUs:
 		return VCPUs, fmt.Sprintf("waiting for %d vCPUs: %d of %d are claimed, %d jobs ahead",
 			e.Claim.VCPUs, used.VCPUs, capacity.VCPUs, s.ahead)

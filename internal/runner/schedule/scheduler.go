@@ -45,7 +45,7 @@ func (s *Scheduler) Enqueue(job Job) (*Ticket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.add(job, false)
-	if t.latest.Verdict == Wait && t.Position >= MaxWaiting && job.Class != wire.ClassFill {
+	if t.latest.Verdict == Wait && t.Position >= MaxWaiting && job.Class != wire.ClassFill && job.Claim != (Resources{}) {
 		s.remove(job.ID)
 		return nil, &contract.Refusal{
 			Reason: contract.RunnerFull,
@@ -62,6 +62,13 @@ func (s *Scheduler) Adopt(job Job) *Ticket {
 	t := s.add(job, true)
 	t.latest.Verdict = Start
 	return t
+}
+
+// Claimed is what the running jobs, fills aside, hold.
+func (s *Scheduler) Claimed() Resources {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.queue.Claimed()
 }
 
 func (s *Scheduler) add(job Job, running bool) *Ticket {
