@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"runtime/debug"
@@ -82,6 +83,17 @@ func (c *Claim) releaseStarter() error {
 		return err
 	}
 	return errors.Join(debug.SetCrashOutput(crashes, debug.CrashOptions{}), crashes.Close(), silenceStderr())
+}
+
+// Lost reports whether the directory was removed under this process, which
+// nobody can then reach and which should leave.
+func (c *Claim) Lost() bool {
+	held, err := c.lock.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(c.lock.Path())
+	return errors.Is(err, fs.ErrNotExist) || (err == nil && !os.SameFile(held, named))
 }
 
 // Close gives the place up. Close the listener first, and anything that a

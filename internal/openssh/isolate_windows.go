@@ -1,0 +1,6 @@
+package openssh
+
+import "os/exec"
+
+// Isolate does nothing: Windows machines are runners, and start no ssh.
+func Isolate(*exec.Cmd) {}
