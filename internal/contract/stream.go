@@ -59,7 +59,7 @@ func (r Record) AppendJSON(b []byte) ([]byte, error) {
 	case r.Output != nil:
 		kind = "output"
 		output := *r.Output
-		output.Bytes = orEmpty(output.Bytes)
+		output.Bytes = List(output.Bytes)
 		fields, err = json.Marshal(output)
 	case r.Accepted != nil:
 		kind = "accepted"
@@ -126,7 +126,7 @@ func decodePlain(data, scratch []byte) *Output {
 		}
 	}
 	// The decoder passes over line breaks, which JSON forbids; the length shows them.
-	output.Bytes, err = base64.StdEncoding.AppendDecode(orEmpty(scratch[:0]), encoded)
+	output.Bytes, err = base64.StdEncoding.AppendDecode(List(scratch[:0]), encoded)
 	if err != nil || base64.StdEncoding.EncodedLen(len(output.Bytes)) != len(encoded) {
 		return nil
 	}
@@ -170,8 +170,8 @@ func decodeRecord(data []byte) (Record, error) {
 	return r, nil
 }
 
-// orEmpty keeps a list from being written as null.
-func orEmpty[T any](list []T) []T {
+// List returns list, made empty if it is nil so that it is not written as null.
+func List[T any](list []T) []T {
 	if list == nil {
 		return []T{}
 	}

@@ -98,7 +98,7 @@ func NotRun(jobID string, outcome OutcomeType) Terminal {
 // changes are a list exactly when the command ran, no other list is null, and
 // only a refusal has a retry hint.
 func (t Terminal) Conforming() Terminal {
-	t.WorkspaceChanges = orEmpty(t.WorkspaceChanges)
+	t.WorkspaceChanges = List(t.WorkspaceChanges)
 	if t.Ran == nil || *t.Ran != RanRemote {
 		t.WorkspaceChanges = nil
 	}
@@ -107,10 +107,10 @@ func (t Terminal) Conforming() Terminal {
 	}
 	t.RefusalDetail = cutDetail(t.RefusalDetail)
 	if files := t.UntrackedFiles; files != nil {
-		t.UntrackedFiles = &UntrackedFiles{orEmpty(files.Paths), files.Truncated}
+		t.UntrackedFiles = &UntrackedFiles{List(files.Paths), files.Truncated}
 	}
 	if writes := t.IgnoredWrites; writes != nil {
-		t.IgnoredWrites = &IgnoredWrites{writes.Count, orEmpty(writes.SamplePaths)}
+		t.IgnoredWrites = &IgnoredWrites{writes.Count, List(writes.SamplePaths)}
 	}
 	return t
 }

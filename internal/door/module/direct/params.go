@@ -25,7 +25,7 @@ func runParams(req client.Request) (contract.RunParams, error) {
 	}
 	if params.WorkspaceKey == "" {
 		var err error
-		if params.WorkspaceKey, params.RepositoryRoot, err = locate(req.Cwd); err != nil {
+		if params.WorkspaceKey, params.RepositoryRoot, err = Locate(req.Cwd); err != nil {
 			return params, contract.AsRefusal(err, contract.WorkspaceKeyRejected)
 		}
 	}
@@ -51,9 +51,9 @@ func runParams(req client.Request) (contract.RunParams, error) {
 	return params, nil
 }
 
-// locate finds the checkout around dir and its repository's main checkout
+// Locate finds the checkout around dir and its repository's main checkout
 // without the cost of starting git. The module checks both with git.
-func locate(dir string) (workspace, repositoryRoot string, err error) {
+func Locate(dir string) (workspace, repositoryRoot string, err error) {
 	for workspace = dir; ; workspace = filepath.Dir(workspace) {
 		dotGit := filepath.Join(workspace, ".git")
 		if info, err := os.Stat(dotGit); err == nil && !info.IsDir() {
