@@ -210,7 +210,7 @@ func (d *document) decodeLeaf(v hujson.Value, into reflect.Value, key string) er
 	}
 	err := json.Unmarshal(literal, into.Addr().Interface())
 	if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); wrongType {
-		return d.errorAt(v, "%s must be %s, not %s", key, expected(into), literal)
+		return d.errorAt(v, "%s must be %s, not %s", key, expected(into), string(literal))
 	}
 	if err != nil {
 		return d.errorAt(v, "%s: %v", key, err)

@@ -8,7 +8,7 @@ import (
 
 // Project holds a checkout's defaults. Whoever wrote the repository wrote this, so it grants nothing.
 type Project struct {
-	// Siblings are as written: relative to the main checkout, unless absolute.
+	// Siblings are as written: relative to the checkout, unless absolute.
 	Siblings []string `json:"siblings"`
 	// Return names files, from the checkout's root, that every run brings back.
 	Return []string `json:"return"`

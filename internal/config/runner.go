@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/tailscale/hujson"
 )
@@ -104,8 +103,8 @@ func (r *Runner) check(doc *document) error {
 		return err
 	}
 	for name, value := range r.Env {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
-			return doc.invalid("env", "cannot set %q: a name must not be empty or hold \"=\", and neither part may hold a NUL", name)
+		if err := CheckEnv(name, value); err != nil {
+			return doc.invalid("env", "%v", err)
 		}
 	}
 	if slices.ContainsFunc(r.AllowNetworks, func(p netip.Prefix) bool { return !p.IsValid() }) {

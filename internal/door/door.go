@@ -41,6 +41,8 @@ var ErrNoSuchJob = errors.New("ck-motor has no such job for this caller")
 const (
 	DefaultTimeout   = time.Hour
 	DirectQueueLimit = 30 * time.Minute
+	// Patience is how long a job may be out of reach before its caller is told that the outcome is unknown.
+	Patience = time.Minute
 )
 
 // CheckTimeout refuses a direct run whose timeout, in seconds, is missing or above the configured cap.

@@ -3,6 +3,7 @@ package suggest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -16,11 +17,8 @@ func Nearest(typed string, known []string) string {
 	for _, name := range known {
 		folded := fold(name)
 		distance := levenshtein.ComputeDistance(typed, folded)
-		if distance > 1 && len(typed) >= 3 && strings.HasPrefix(folded, typed) {
-			distance = 1
-		}
-		if distance > 1 && len(folded) >= 3 && strings.HasPrefix(typed, folded) {
-			distance = 1
+		if distance == 2 && sameLetters(typed, folded) || abbreviates(typed, folded) || abbreviates(folded, typed) {
+			distance = min(distance, 1)
 		}
 		if distance < bestDistance {
 			best, bestDistance = name, distance
@@ -35,6 +33,13 @@ func Hint(typed, prefix string, known []string) string {
 		return fmt.Sprintf("; did you mean %s%s?", prefix, name)
 	}
 	return ""
+}
+
+func abbreviates(short, long string) bool { return len(short) >= 3 && strings.HasPrefix(long, short) }
+
+// sameLetters spots two letters swapped, which is one slip but two edits.
+func sameLetters(a, b string) bool {
+	return slices.Equal(slices.Sorted(slices.Values([]byte(a))), slices.Sorted(slices.Values([]byte(b))))
 }
 
 func fold(name string) string {
