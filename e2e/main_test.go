@@ -48,3 +48,17 @@ func newReleaseWorld(t *testing.T, options world.Options) *world.World {
 	t.Helper()
 	return world.New(t, binary(t, world.Variant{Faults: options.Faults}), options)
 }
+
+// eachDoor runs a test twice, in parallel: in a world that uses the service, and in one behind the daemon.
+func eachDoor(t *testing.T, options world.Options, test func(*testing.T, *world.World)) {
+	t.Run("service", func(t *testing.T) {
+		t.Parallel()
+		test(t, newWorld(t, options))
+	})
+	t.Run("daemon", func(t *testing.T) {
+		t.Parallel()
+		w := newWorld(t, options)
+		w.BehindDaemon()
+		test(t, w)
+	})
+}
