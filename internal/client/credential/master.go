@@ -10,6 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/cortexkit/ck-motor/internal/client/link"
+	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/openssh"
 )
 
 const (
@@ -44,6 +48,23 @@ func (p *masterProcess) alive() bool {
 	default:
 		return true
 	}
+}
+
+// failure explains why a master exited before it was ready.
+func (p *masterProcess) failure() error {
+	words := p.stderr.or(p.err)
+	diagnosis := openssh.Diagnose(Alias, words)
+	e := &link.Error{Reason: contract.Unreachable, Stage: link.StageConnect, Permanent: diagnosis.Permanent}
+	switch diagnosis.Cause {
+	case openssh.HostKey:
+		e.Stage, e.Remedy = link.StageHostKey, "Put the runner's host key in ~/.ssh/known_hosts, under the HostName and Port of "+Alias+"."
+	case openssh.SignIn:
+		e.Stage, e.Remedy = link.StageSignIn, "Add the public key of "+ID+" to the runner account's authorized_keys."
+	default:
+		e.Remedy = "Check that the runner is up at the HostName and Port of " + Alias + ", with no proxy; restart ck-motor after changing them."
+	}
+	e.Detail = words + "\n" + e.Remedy
+	return e
 }
 
 // ensure returns once a master is serving its socket. ctx bounds the wait, and
@@ -82,9 +103,12 @@ func (m *master) start(life context.Context) error {
 	p := &masterProcess{kill: kill, exited: make(chan struct{})}
 	// A master on a dead link must leave, or every new session would hang on it.
 	liveness := []string{"-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=3"}
-	cmd := ssh(ctx, slices.Concat([]string{"-M", "-N"}, m.options, liveness, []string{Alias})...)
-	cmd.Stderr = &p.stderr
-	if err := cmd.Start(); err != nil {
+	cmd, err := ssh(ctx, Alias, slices.Concat([]string{"-M", "-N"}, m.options, liveness), "")
+	if err == nil {
+		cmd.Stderr = &p.stderr
+		err = cmd.Start()
+	}
+	if err != nil {
 		kill()
 		return err
 	}
@@ -105,7 +129,7 @@ func (m *master) await(ctx context.Context) error {
 		select {
 		case <-poll.C:
 		case <-m.process.exited:
-			return fmt.Errorf("ssh could not sign in to %s: %s", Alias, m.process.stderr.or(m.process.err))
+			return m.process.failure()
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -138,10 +162,8 @@ func removeOrphans(ctx context.Context, root string, log *slog.Logger) {
 		}
 		dir := runtimeDir(filepath.Join(root, entry.Name()))
 		if _, err := os.Lstat(dir.masterSocket()); err == nil {
-			ctx, cancel := context.WithTimeout(ctx, localTimeout)
 			// It fails if that master is already gone.
-			_ = ssh(ctx, "-F", os.DevNull, "-o", "ControlPath="+literal(dir.masterSocket()), "-O", "exit", Alias).Run()
-			cancel()
+			_, _ = askSSH(ctx, append(baseOptions(os.DevNull, "ControlPath="+literal(dir.masterSocket())), "-O", "exit")...)
 		}
 		if err := os.RemoveAll(string(dir)); err != nil {
 			log.Warn("cannot remove an earlier agent's directory", "error", err)

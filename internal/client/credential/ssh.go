@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cortexkit/ck-motor/internal/openssh"
 )
 
 // Alias is the SSH destination of the module's runner.
@@ -17,9 +19,9 @@ const Alias = "alfonso-runner"
 // localTimeout bounds an ssh that talks to nothing beyond this machine.
 const localTimeout = 3 * time.Second
 
-// Command returns an ssh, not yet started, that runs remote through the control
-// master. It starts the master if there is none. A credential fault is a
-// *contract.Refusal. Our options come first, so extra cannot undo them.
+// Command implements link.SSH with a session on the control master, which it
+// starts if there is none. A credential fault is a *contract.Refusal. Our
+// options come first, so extra cannot undo them.
 func (i *Identity) Command(ctx context.Context, host string, extra []string, remote string) (*exec.Cmd, error) {
 	if err := i.Check(ctx); err != nil {
 		return nil, err
@@ -34,37 +36,59 @@ func (i *Identity) Command(ctx context.Context, host string, extra []string, rem
 	if err != nil {
 		return nil, err
 	}
-	return session(i.master.options, extra, host, remote), nil
+	return ssh(ctx, host, slices.Concat(i.master.options, extra), remote)
 }
 
 // Override signs in as the SSH config file at this path says, with no vault,
 // agent or master. It is a test control.
 type Override string
 
-// Command returns an ssh, not yet started, that runs remote.
-func (o Override) Command(_ context.Context, host string, extra []string, remote string) (*exec.Cmd, error) {
-	options := baseOptions(string(o), "IdentityAgent=none", "ControlMaster=no", "ControlPath=none")
-	return session(options, extra, host, remote), nil
-}
-
-func session(options, extra []string, host, remote string) *exec.Cmd {
-	return ssh(context.Background(), slices.Concat(options, extra, []string{"--", host, remote})...)
+// Command implements link.SSH.
+func (o Override) Command(ctx context.Context, host string, extra []string, remote string) (*exec.Cmd, error) {
+	options := baseOptions(string(o), "IdentityAgent=none", "ControlPath=none")
+	return ssh(ctx, host, append(options, extra...), remote)
 }
 
 // ssh returns an ssh that can reach neither the user's agent nor the daemon.
-func ssh(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "ssh", args...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(pair string) bool {
+func ssh(ctx context.Context, host string, options []string, remote string) (*exec.Cmd, error) {
+	cmd, err := openssh.Command(ctx, host, options, remote)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Env = slices.DeleteFunc(cmd.Environ(), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
 		return name == "SSH_AUTH_SOCK" || name == "SSH_AGENT_PID" || strings.HasPrefix(name, "SUBC_")
 	})
 	cmd.WaitDelay = time.Second // A child of ssh may hold its pipes open.
-	return cmd
+	return cmd, nil
 }
 
+// askSSH runs an ssh that connects to nothing, and returns what it prints.
+func askSSH(ctx context.Context, options ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, localTimeout)
+	defer cancel()
+	cmd, err := ssh(ctx, Alias, options, "")
+	if err != nil {
+		return "", err
+	}
+	var stderr lastWords
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	switch {
+	case err == nil:
+		return string(out), nil
+	case ctx.Err() != nil:
+		return "", errors.New("no answer in " + localTimeout.String())
+	default:
+		return "", errors.New(stderr.or(err))
+	}
+}
+
+// baseOptions adds to those that openssh always sets, BatchMode and no
+// forwarding among them.
 func baseOptions(configFile string, settings ...string) []string {
-	options := []string{"-F", configFile}
-	for _, setting := range append([]string{"ConnectTimeout=10", "BatchMode=yes", "ForwardAgent=no", "IdentitiesOnly=yes"}, settings...) {
+	options := []string{"-F", configFile, "-o", "IdentitiesOnly=yes"}
+	for _, setting := range settings {
 		options = append(options, "-o", setting)
 	}
 	return options
@@ -73,7 +97,6 @@ func baseOptions(configFile string, settings ...string) []string {
 func vaultOptions(dir runtimeDir, to destination) []string {
 	return append(baseOptions(os.DevNull,
 		"IdentityAgent="+literal(dir.agentSocket()),
-		"ControlMaster=auto",
 		"ControlPersist=no",
 		"ControlPath="+literal(dir.masterSocket()),
 		// Unlike -i, this takes an escaped path.
@@ -97,20 +120,12 @@ func quote(value string) string {
 type destination struct{ hostName, user, port string }
 
 func resolveAlias(ctx context.Context) (destination, error) {
-	ctx, cancel := context.WithTimeout(ctx, localTimeout)
-	defer cancel()
-	var stderr lastWords
-	cmd := ssh(ctx, "-G", Alias)
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if ctx.Err() != nil {
-		err = errors.New("no answer in " + localTimeout.String())
-	}
+	out, err := askSSH(ctx, "-G")
 	if err != nil {
-		return destination{}, fmt.Errorf("ssh -G %s: %s", Alias, stderr.or(err))
+		return destination{}, fmt.Errorf("ssh -G %s: %w", Alias, err)
 	}
 	first := func(key string) string {
-		for line := range strings.Lines(string(out)) {
+		for line := range strings.Lines(out) {
 			if value, ok := strings.CutPrefix(line, key+" "); ok {
 				return strings.TrimSpace(value)
 			}

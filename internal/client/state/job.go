@@ -7,8 +7,6 @@ import (
 	"encoding/hex"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/fault"
 )
@@ -107,13 +105,10 @@ func (j *Job) expiry(id string) uint64 {
 	return after(kept, run+retention)
 }
 
-// mintedMS returns the time inside a UUIDv7, or 0 for any other ID.
+// mintedMS returns the time inside a job's ID, or 0 if it is not an ID.
 func mintedMS(id string) uint64 {
-	parsed, err := uuid.Parse(id)
-	if err != nil || parsed.Version() != 7 {
-		return 0
-	}
-	return uint64(time.Unix(parsed.Time().UnixTime()).UnixMilli())
+	minted, _ := contract.JobIDTime(id)
+	return uint64(max(minted.UnixMilli(), 0))
 }
 
 func nowMS() uint64 { return uint64(fault.Now().UnixMilli()) }

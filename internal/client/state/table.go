@@ -159,7 +159,7 @@ func (t *table) redraft() [][]byte {
 	clear(t.loose)
 	t.drafted, t.draftBytes = t.drafted[:0], t.draftBytes[:0]
 	for element := t.byRecency.Front(); element != nil; element = element.Next() {
-		e := element.Value.(*entry) //nolint:errcheck,forcetypeassert // The list holds nothing else.
+		e := element.Value.(*entry)
 		if len(t.loose) < undrafted || e.expiry == never {
 			t.loose[e] = struct{}{}
 			continue
@@ -189,7 +189,7 @@ func (h expiryHeap) Swap(i, j int) {
 }
 
 func (h *expiryHeap) Push(x any) {
-	e := x.(*entry) //nolint:errcheck,forcetypeassert // The heap holds nothing else.
+	e := x.(*entry)
 	e.heapIndex = len(*h)
 	*h = append(*h, e)
 }
