@@ -42,6 +42,10 @@ type Client struct {
 	MaxUntracked Size `json:"max_untracked"`
 	// Repositories holds standing grants by canonical path. Look one up with Grants.
 	Repositories map[string]Repository `json:"repositories"`
+
+	// Pools holds the Nomad clusters that a host "pool:NAME" may name. RunnerPool names the module's.
+	Pools      map[string]Pool `json:"pools"`
+	RunnerPool string          `json:"runner_pool"`
 }
 
 // Repository is what the user grants to every run from one repository.
@@ -77,7 +81,7 @@ func LoadClient(path string) (*Client, error) {
 	if err := doc.decode(c); err != nil {
 		return nil, err
 	}
-	for _, check := range []func(*document) error{c.checkInstances, c.checkTestControls, c.checkHost, c.resolvePaths} {
+	for _, check := range []func(*document) error{c.checkInstances, c.checkTestControls, c.checkHost, c.checkPools, c.resolvePaths} {
 		if err := check(doc); err != nil {
 			return nil, err
 		}

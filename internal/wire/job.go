@@ -30,6 +30,7 @@ const (
 	KindForward
 	KindData
 	KindDone
+	KindLease
 )
 
 // Failure answers any request that could not be served. It proves nothing about a job.
@@ -103,6 +104,8 @@ type Submit struct {
 	Cwd            string `cbor:"5,keyasint"`
 	// Task marks a workspace that expires when idle.
 	Task bool `cbor:"6,keyasint,omitempty"`
+	// Lease is the token of the pool allocation that the job must keep alive, if any.
+	Lease string `cbor:"7,keyasint,omitempty"`
 }
 
 // Attach asks for a job's records from a sequence number on; the answer is that of Submit.

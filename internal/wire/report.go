@@ -36,6 +36,8 @@ type JobInfo struct {
 	JobID     string            `json:"job_id"`
 	State     contract.JobState `json:"state"`
 	Workspace string            `json:"workspace"`
+	// Host is the node of a pool that has the job.
+	Host string `json:"host,omitempty"`
 	// Command is the start of the command. It is kept in memory only, and shown only to the client that sent it.
 	Command string `json:"command,omitempty"`
 	VCPUs   uint32 `json:"vcpus"`
