@@ -2,6 +2,7 @@ package git
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -134,4 +136,25 @@ func ReadIndex(f tree.Format, read func(name string) ([]byte, error)) (*Index, e
 		}
 	}
 	return NewIndex(f, entries), nil
+}
+
+// IndexOf returns the index that a fresh checkout of commit would have.
+func (r *Repo) IndexOf(ctx context.Context, commit tree.ID) (*Index, error) {
+	out, err := Output(ctx, r.Top, "ls-tree", "-r", "-z", "--full-tree", r.Format.Hex(commit))
+	if err != nil {
+		return nil, err
+	}
+	var entries []Entry
+	for line := range strings.SplitSeq(string(out), "\x00") {
+		head, path, _ := strings.Cut(line, "\t")
+		if fields := strings.Fields(head); len(fields) == 3 {
+			mode, badMode := strconv.ParseUint(fields[0], 8, 32)
+			id, badID := r.Format.Parse(fields[2])
+			if err := errors.Join(badMode, badID); err != nil {
+				return nil, fmt.Errorf("git ls-tree: %w", err)
+			}
+			entries = append(entries, Entry{Path: path, ID: id, Mode: tree.Mode(mode)})
+		}
+	}
+	return NewIndex(r.Format, entries), nil
 }

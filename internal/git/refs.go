@@ -244,7 +244,11 @@ func listRefs(ctx context.Context, dir string) (listedRefs, error) {
 		}
 		listed["HEAD"] = append([]byte("ref: "), out...)
 	}
-	return listed, nil
+	if !bytes.HasPrefix(listed["HEAD"], []byte("ref:")) {
+		listed["logs/HEAD"], err = Output(ctx, dir, "log", "--walk-reflogs", "-1", "--no-show-signature",
+			"--grep-reflog=^checkout: moving from ", "--format=%H %H%x09%gs", "HEAD", "--")
+	}
+	return listed, err
 }
 
 func (l listedRefs) ReadFile(name string) ([]byte, error) {
@@ -255,3 +259,20 @@ func (l listedRefs) ReadFile(name string) ([]byte, error) {
 }
 
 func (listedRefs) ReadDir(string) ([]fs.DirEntry, error) { return nil, nil }
+
+// LastCheckout finds in HEAD's log where the last checkout or switch went: the
+// commit, and the name that the user gave it. Git status names a detached HEAD so.
+func (r *Refs) LastCheckout() (id tree.ID, name string, ok bool) {
+	log, _ := r.files.ReadFile("logs/HEAD") // without a log git says less, too
+	at := bytes.LastIndex(log, []byte("\tcheckout: moving from "))
+	if at < 0 {
+		return id, "", false
+	}
+	ids := bytes.Fields(log[bytes.LastIndexByte(log[:at], '\n')+1 : at])
+	message, _, _ := strings.Cut(string(log[at:]), "\n")
+	if _, name, ok = strings.Cut(message, " to "); !ok || len(ids) < 2 {
+		return id, "", false
+	}
+	id, err := r.format.Parse(string(ids[1]))
+	return id, name, err == nil
+}

@@ -1,0 +1,294 @@
+package git
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/cortexkit/ck-motor/internal/tree"
+)
+
+// Objects reads a repository's objects from a scratch repository that borrows
+// them. There git has no remote to fetch from, no grafts, no replace refs and no
+// setting of the user's, and what it writes is not in the user's .git.
+// It is for one goroutine.
+type Objects struct {
+	format  tree.Format
+	scratch string
+	source  string
+	// reader and sizer start at first use.
+	reader, sizer *batch
+}
+
+// Objects opens the repository's objects. History ends at the shallow commits.
+func (r *Repo) Objects(shallow []tree.ID) (*Objects, error) {
+	scratch, err := os.MkdirTemp("", "ck-motor-git-")
+	if err != nil {
+		return nil, err
+	}
+	o := &Objects{format: r.Format, scratch: scratch, source: filepath.Join(r.CommonDir, "objects")}
+	write := func(name string, data []byte) error { return os.WriteFile(filepath.Join(scratch, name), data, 0o600) }
+	err = errors.Join(os.Mkdir(filepath.Join(scratch, "objects"), 0o700), os.Mkdir(filepath.Join(scratch, "refs"), 0o700),
+		write("HEAD", []byte("ref: refs/heads/none\n")), write("config", []byte(FormatConfig(r.Format))))
+	if err == nil && len(shallow) > 0 {
+		err = write("shallow", o.lines("", shallow))
+	}
+	if err != nil {
+		o.Close()
+		return nil, err
+	}
+	return o, nil
+}
+
+// FormatConfig is the part of a config file that states a repository's format.
+func FormatConfig(f tree.Format) string {
+	if f == tree.SHA1 {
+		return "[core]\n\trepositoryformatversion = 0\n"
+	}
+	return "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = " + f.String() + "\n"
+}
+
+// QuotePath quotes a path as git reads it in a list of alternates.
+func QuotePath(path string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(path) + `"`
+}
+
+// Close ends the processes and removes the scratch repository.
+func (o *Objects) Close() {
+	o.reader.stop()
+	o.sizer.stop()
+	_ = os.RemoveAll(o.scratch) // in the temporary directory, so it goes sooner or later
+}
+
+func (o *Objects) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := Command(ctx, o.scratch, args...)
+	cmd.Env = append(cmd.Env, "GIT_DIR=.", "GIT_ALTERNATE_OBJECT_DIRECTORIES="+QuotePath(o.source),
+		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1")
+	return cmd
+}
+
+func (o *Objects) lines(prefix string, ids []tree.ID) (out []byte) {
+	for _, id := range ids {
+		out = append(append(append(out, prefix...), o.format.Hex(id)...), '\n')
+	}
+	return out
+}
+
+// Commit is a commit and its tree.
+type Commit struct{ ID, Tree tree.ID }
+
+// Commits lists, newest first, the commits that tips reach and known do not,
+// and the boundary: those of their parents that known reach. IDs that the
+// repository lacks are passed over.
+func (o *Objects) Commits(ctx context.Context, tips, known []tree.ID) (commits, boundary []Commit, err error) {
+	cmd := o.command(ctx, "rev-list", "--ignore-missing", "--boundary", "--format=%T", "--stdin")
+	out, err := run(cmd, "rev-list", bytes.NewReader(append(o.lines("", tips), o.lines("^", known)...)))
+	if err != nil {
+		return nil, nil, err
+	}
+	var commit Commit
+	list := &commits
+	for line := range bytes.Lines(out) {
+		text, isHead := strings.CutPrefix(strings.TrimSpace(string(line)), "commit ")
+		if isHead {
+			list = &commits
+			if text[0] == '-' {
+				text, list = text[1:], &boundary
+			}
+			commit.ID, err = o.format.Parse(text)
+		} else {
+			commit.Tree, err = o.format.Parse(text)
+			*list = append(*list, commit)
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("git rev-list: %w", err)
+		}
+	}
+	return commits, boundary, nil
+}
+
+// Sides lists the commits that only left reaches, and those that only right does.
+func (o *Objects) Sides(ctx context.Context, left, right tree.ID) (onlyLeft, onlyRight []tree.ID, err error) {
+	out, err := run(o.command(ctx, "rev-list", "--left-right", o.format.Hex(left)+"..."+o.format.Hex(right)), "rev-list", nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	for line := range strings.FieldsSeq(string(out)) {
+		id, err := o.format.Parse(line[1:])
+		switch {
+		case err != nil:
+			return nil, nil, fmt.Errorf("git rev-list: %w", err)
+		case line[0] == '<':
+			onlyLeft = append(onlyLeft, id)
+		default:
+			onlyRight = append(onlyRight, id)
+		}
+	}
+	return onlyLeft, onlyRight, nil
+}
+
+// Named is an object and a path where it occurs, which helps git find deltas.
+type Named struct {
+	ID   tree.ID
+	Path string
+}
+
+// Pack makes a pack of exactly the given objects, which lasts until Close, and
+// returns its path without ".pack" or ".idx".
+func (o *Objects) Pack(ctx context.Context, objects []Named) (string, error) {
+	var input bytes.Buffer
+	for _, object := range objects {
+		// Git looks only at the end of a name, and reads lines of bounded length.
+		hint := object.Path[max(strings.LastIndexByte(object.Path, '\n')+1, len(object.Path)-200):]
+		input.WriteString(o.format.Hex(object.ID) + " " + hint + "\n")
+	}
+	cmd := o.command(ctx, "-c", "core.fsync=none", "-c", "core.bigFileThreshold=32m", "-c", "pack.windowMemory=64m",
+		"-c", "pack.writeReverseIndex=false", "pack-objects", "-q", "--delta-base-offset", "--compression=1", "out")
+	out, err := run(cmd, "pack-objects", &input)
+	return filepath.Join(o.scratch, "out-"+strings.TrimSpace(string(out))), err
+}
+
+// Read calls each with the kind and content of every object, in order. The kind
+// is "" if the repository lacks the object. The content is valid during the call.
+func (o *Objects) Read(ctx context.Context, ids []tree.ID, each func(i int, kind string, content []byte) error) error {
+	var content []byte
+	return o.ask(ctx, &o.reader, "--batch=%(objecttype) %(objectsize)", ids, func(i int, fields []string) error {
+		if fields == nil {
+			return each(i, "", nil)
+		}
+		size, err := strconv.Atoi(fields[1])
+		if err != nil {
+			return err
+		}
+		if cap(content) <= size {
+			content = make([]byte, 2*size+1)
+		}
+		if _, err := io.ReadFull(o.reader.out, content[:size+1]); err != nil {
+			return o.reader.failed(err)
+		}
+		return each(i, fields[0], content[:size])
+	})
+}
+
+// Size describes how an object is stored.
+type Size struct {
+	// Kind is "" if the repository lacks the object.
+	Kind string
+	// Content is the object's length, Stored what it takes on disk.
+	Content, Stored int64
+	// Base is the object that this one is stored as a delta of, if any.
+	Base tree.ID
+}
+
+// Sizes describes each object.
+func (o *Objects) Sizes(ctx context.Context, ids []tree.ID) ([]Size, error) {
+	sizes := make([]Size, len(ids))
+	const format = "--batch-check=%(objecttype) %(objectsize) %(objectsize:disk) %(deltabase)"
+	return sizes, o.ask(ctx, &o.sizer, format, ids, func(i int, fields []string) error {
+		if fields == nil {
+			return nil
+		}
+		s := &sizes[i]
+		s.Kind = fields[0]
+		var errs [3]error
+		s.Content, errs[0] = strconv.ParseInt(fields[1], 10, 64)
+		s.Stored, errs[1] = strconv.ParseInt(fields[2], 10, 64)
+		s.Base, errs[2] = o.format.Parse(fields[3])
+		return errors.Join(errs[:]...)
+	})
+}
+
+// ask puts ids to a cat-file process and calls each with the fields of every
+// answer's first line, or nil for a missing object.
+func (o *Objects) ask(ctx context.Context, slot **batch, format string, ids []tree.ID, each func(i int, fields []string) error) (err error) {
+	if len(ids) == 0 {
+		return nil
+	}
+	if *slot == nil {
+		if *slot, err = startBatch(o.command(ctx, "cat-file", format)); err != nil {
+			return err
+		}
+	}
+	b := *slot
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		_, _ = b.in.Write(o.lines("", ids)) // if git has died, reading says so
+	}()
+	defer func() {
+		if err != nil {
+			b.stop()
+			*slot = nil
+		}
+		<-written
+	}()
+	for i := range ids {
+		line, err := b.out.ReadString('\n')
+		if err != nil {
+			return b.failed(err)
+		}
+		fields := strings.Fields(line)
+		if strings.HasSuffix(line, " missing\n") {
+			fields = nil
+		} else if len(fields) != strings.Count(format, "%") {
+			return fmt.Errorf("git cat-file answered %q", line)
+		}
+		if err := each(i, fields); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// batch is a running git cat-file.
+type batch struct {
+	cmd    *exec.Cmd
+	in     io.Writer
+	out    *bufio.Reader
+	stderr bytes.Buffer
+}
+
+func startBatch(cmd *exec.Cmd) (*batch, error) {
+	b := &batch{cmd: cmd}
+	cmd.Stderr = &b.stderr
+	in, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	out, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, &Error{Verb: "cat-file", Err: err}
+	}
+	b.in, b.out = in, bufio.NewReaderSize(out, 64<<10)
+	return b, nil
+}
+
+func (b *batch) stop() {
+	if b != nil && b.cmd.ProcessState == nil {
+		_ = b.cmd.Process.Kill() // it only reads
+		_ = b.cmd.Wait()
+	}
+}
+
+func (b *batch) failed(err error) error {
+	b.stop()
+	return &Error{Verb: "cat-file", Message: strings.TrimSpace(b.stderr.String()), Err: err}
+}
+
+// Referent returns the object that a tag names, or a commit's tree.
+func Referent(f tree.Format, content []byte) (tree.ID, error) {
+	line, _, _ := bytes.Cut(content, []byte("\n"))
+	_, hex, _ := bytes.Cut(line, []byte(" "))
+	return f.Parse(string(hex))
+}
