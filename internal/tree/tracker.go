@@ -252,6 +252,36 @@ func (t *Tracker) Ignored(ctx context.Context) ([]Ignored, error) {
 	return t.root.listIgnored(nil, ignore.Verdict{}), nil
 }
 
+// Coverage counts a tracker's directories by the way their changes are found.
+type Coverage struct {
+	Watched int
+	// Remote ones are scanned because of their file system, and Unwatched ones
+	// for want of a watch.
+	Remote, Unwatched int
+}
+
+// Coverage describes the last Refresh.
+func (t *Tracker) Coverage(ctx context.Context) (Coverage, error) {
+	var c Coverage
+	if err := t.lock(ctx); err != nil {
+		return c, err
+	}
+	defer t.unlock()
+	if t.root != nil {
+		t.root.walk(func(n *node) {
+			switch {
+			case n.watch != nil:
+				c.Watched++
+			case n.local:
+				c.Unwatched++
+			default:
+				c.Remote++
+			}
+		})
+	}
+	return c, nil
+}
+
 // Activity returns a channel that is closed when something may have changed.
 // Get it before the Refresh whose view it is to guard, and see View.Watched.
 func (t *Tracker) Activity() <-chan struct{} {

@@ -38,8 +38,8 @@ type Rules struct {
 type View struct {
 	// Tree is never nil.
 	Tree *Dir
-	// Odd lists what is not ignored and yet is not shown by Tree, each directory
-	// after its contents.
+	// Odd lists what is not ignored and yet is not shown by Tree: first all that
+	// is Unreadable, then the rest with each directory after its contents.
 	Odd []Odd
 	// Sources is Rules.Sources and the .gitignore files that are themselves
 	// ignored: with Tree, all that another tracker needs to judge alike.
