@@ -45,7 +45,6 @@ func encodeCache(f Format, root *node) []byte {
 	return binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
 }
 
-//nolint:gosec // signed numbers are stored as their bits
 func appendItems(data []byte, f Format, n *node) []byte {
 	for i := range n.items {
 		it := &n.items[i]
@@ -114,7 +113,6 @@ func (d *cacheDecoder) list(n *node, depth int) bool {
 	}
 }
 
-//nolint:gosec // signed numbers are stored as their bits
 func (d *cacheDecoder) file(it *item) bool {
 	size := 1 + stampSize + d.format.Size()
 	if len(d.rest) < size {

@@ -7,7 +7,7 @@
 package tree
 
 import (
-	"crypto/sha1" //nolint:gosec // git's object format
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -70,7 +70,7 @@ func (h Hash) ID() ID {
 // NewHash starts the hash of an object of size bytes. kind is "blob", "tree",
 // "commit" or "tag".
 func (f Format) NewHash(kind string, size int64) Hash {
-	h := Hash{sha1.New()} //nolint:gosec // git's object format
+	h := Hash{sha1.New()}
 	if f == SHA256 {
 		h = Hash{sha256.New()}
 	}

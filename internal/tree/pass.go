@@ -18,7 +18,7 @@ import (
 type pass struct {
 	tracker *Tracker
 	rules   *Rules
-	ctx     context.Context //nolint:containedctx // a pass is one call
+	ctx     context.Context
 	fail    context.CancelCauseFunc
 	started time.Time
 	// scan looks at every item, whatever the watcher says.
@@ -53,7 +53,7 @@ func newPass(ctx context.Context, t *Tracker, scan, admitted bool, written map[s
 		}
 	}
 	// More goroutines than cores keep a cold or remote disk busy.
-	p.spare.Store(int32(min(2*runtime.GOMAXPROCS(0), 32)) - 1) //nolint:gosec // bounded
+	p.spare.Store(int32(min(2*runtime.GOMAXPROCS(0), 32)) - 1)
 	return p
 }
 

@@ -126,7 +126,7 @@ func (v *visit) isNested() bool {
 func IsRepository(dir string) bool {
 	gitDir := filepath.Join(dir, ".git")
 	if st, err := disk.StatPath(gitDir); err == nil && st.Kind == disk.Regular && st.Size < 1<<20 {
-		text, _ := os.ReadFile(gitDir) //nolint:gosec // a file of the user's checkout
+		text, _ := os.ReadFile(gitDir)
 		target, ok := bytes.CutPrefix(bytes.TrimRight(text, "\r\n"), []byte("gitdir: "))
 		if !ok {
 			return false

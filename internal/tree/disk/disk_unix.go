@@ -71,7 +71,7 @@ func (d Dir) Stat(name string) (Stat, error) {
 	return convert(&st), err
 }
 
-//nolint:unconvert,gosec // the fields' types differ between systems
+//nolint:unconvert // the fields' types differ between systems
 func convert(st *unix.Stat_t) Stat {
 	s := Stat{
 		Stamp:       Stamp{Size: st.Size, Modified: st.Mtim.Nano(), Changed: st.Ctim.Nano(), Inode: st.Ino},

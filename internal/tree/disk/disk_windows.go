@@ -85,8 +85,6 @@ func stat(path string, flags uint32) (Stat, error) {
 
 // statOpen asks the system itself because os.Stat leaves out the change time,
 // the only one that a program cannot put back by accident.
-//
-//nolint:gosec // the layout is FILE_BASIC_INFO's
 func statOpen(h windows.Handle) (Stat, error) {
 	var info windows.ByHandleFileInformation
 	if err := windows.GetFileInformationByHandle(h, &info); err != nil {

@@ -56,11 +56,11 @@ func (k *kernel) add(dir disk.Dir) (int32, error) {
 	if errors.Is(err, unix.ENOSPC) {
 		err = errNoRoom
 	}
-	return int32(id), err //nolint:gosec // the kernel's type
+	return int32(id), err
 }
 
 // remove fails only for a watch that the kernel has already ended.
-func (k *kernel) remove(id int32) { _, _ = unix.InotifyRmWatch(k.fd, uint32(id)) } //nolint:gosec // the kernel's type
+func (k *kernel) remove(id int32) { _, _ = unix.InotifyRmWatch(k.fd, uint32(id)) }
 
 // read passes on the events queued when it was called, and reports whether
 // those were all that happened. Stopping there keeps a busy writer from
@@ -80,7 +80,7 @@ func (k *kernel) read(event func(id int32, name []byte, op Op)) bool {
 			name := bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00")
 			rest = rest[end:]
 			complete = complete && mask&unix.IN_Q_OVERFLOW == 0
-			event(int32(id), name, opOf(mask)) //nolint:gosec // the kernel's type
+			event(int32(id), name, opOf(mask))
 		}
 	}
 	return complete
@@ -103,8 +103,8 @@ func opOf(mask uint32) Op {
 // write; Drain never waits for it.
 func (k *kernel) wait() bool {
 	const gatherMillis = 10
-	fds := []unix.PollFd{{Fd: int32(k.stop), Events: unix.POLLIN}, {Fd: int32(k.fd), Events: unix.POLLIN}} //nolint:gosec // descriptors are small
-	_, _ = unix.Poll(fds, -1)                                                                              // an early return costs one empty read
+	fds := []unix.PollFd{{Fd: int32(k.stop), Events: unix.POLLIN}, {Fd: int32(k.fd), Events: unix.POLLIN}}
+	_, _ = unix.Poll(fds, -1) // an early return costs one empty read
 	_, _ = unix.Poll(fds[:1], gatherMillis)
 	return fds[0].Revents == 0
 }
