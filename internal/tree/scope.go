@@ -79,13 +79,13 @@ func (v *visit) ownRules() string {
 		}
 		return n.baseRules
 	}
-	it := n.find(rulesFile)
-	if it == nil {
+	if it := n.find(rulesFile); it == nil {
 		n.diskRules = ""
-		return extra.Patterns
-	}
-	if it.flags&due != 0 || n.diskRules == "" {
+	} else if it.flags&due != 0 || n.diskRules == "" {
 		n.diskRules = v.readRules()
+	}
+	if n.diskRules == "" {
+		return extra.Patterns
 	}
 	if v.tracker.options.Workspace {
 		var none *ignore.Matcher

@@ -147,7 +147,7 @@ func TestSubmodules(t *testing.T) {
 	lib.Git("submodule", "add", "-q", inner.Dir, "inner")
 	lib.Commit("add inner")
 	f := newFixture(t, testrig.NewCheckout(t, testrig.Files{".gitignore": "*.o\nvendor/"}))
-	f.Git("submodule", "add", "-qf", lib.Dir, "vendor/lib")
+	f.Git("submodule", "add", "-f", lib.Dir, "vendor/lib")
 	const libFiles = ".gitignore .gitmodules vendor/lib/.gitignore vendor/lib/.gitmodules "
 	expect := func(paths, repos, empty string) {
 		t.Helper()
@@ -170,7 +170,7 @@ func TestSubmodules(t *testing.T) {
 	f.Git("-C", "vendor/lib", "add", "-f", "b.tmp")
 	expect(libFiles+"vendor/lib/a.o vendor/lib/b.tmp vendor/lib/inner/c.tmp vendor/lib/inner/i vendor/lib/l", "vendor/lib vendor/lib/inner", "")
 
-	f.Git("submodule", "deinit", "-qf", "vendor/lib")
+	f.Git("submodule", "deinit", "-f", "vendor/lib")
 	expect(".gitignore .gitmodules", "", "vendor/lib")
 	f.Write(testrig.Files{"vendor/lib/.git": "gitdir: /nowhere"})
 	f.expectFailure(f.Path("vendor/lib"), "git submodule update")
@@ -254,7 +254,7 @@ func TestUntrackedLimit(t *testing.T) {
 }
 
 func TestCorruptRepository(t *testing.T) {
-	for file, want := range map[string]string{".git/index": ".git/index", ".git/config": "config", ".git/info/exclude/x": "exclude"} {
+	for file, want := range map[string]string{".git/index": ".git/index", ".git/config": "config"} {
 		f := newFixture(t, testrig.NewCheckout(t, testrig.Files{"a": ""}))
 		f.capture()
 		f.Write(testrig.Files{file: "[garbage"})

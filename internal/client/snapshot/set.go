@@ -77,7 +77,12 @@ func (s *Set) Capture(ctx context.Context, spec Spec) (*Snapshot, error) {
 }
 
 // capture calls before, if set, with each checkout that it is about to read.
-func (s *Set) capture(ctx context.Context, spec Spec, before func(*checkout)) (*Snapshot, error) {
+func (s *Set) capture(ctx context.Context, spec Spec, before func(*checkout)) (_ *Snapshot, err error) {
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = context.Cause(ctx) // and not the death of a git that it killed
+		}
+	}()
 	repos, cwd, err := s.resolve(ctx, spec)
 	if err != nil {
 		return nil, err
