@@ -218,17 +218,20 @@ func (v *visit) modeOf(name string, st disk.Stat) Mode {
 // identify finds a blob's ID, and corrects st to what it read. If the reading
 // must wait for Rules.Admit, the ID is a placeholder and known is false.
 func (v *visit) identify(it *item, st *disk.Stat) (id ID, known bool, err error) {
-	format, cost := v.tracker.options.Format, effort(1, st.Size)
+	format, cost := v.tracker.options.Format, Effort(1, st.Size)
 	if st.Kind == disk.Symlink {
 		target, err := v.dir.Readlink(it.name)
 		st.Size = int64(len(target))
 		return format.Sum("blob", target), true, err
 	}
-	if v.written != nil || !v.admitted {
+	if v.lender != nil || !v.admitted {
 		path := Join(v.node.path, it.name)
-		if c, ok := v.written[path]; ok && c.Mode.IsBlob() && c.Size == st.Size {
-			v.learned.Add(cost)
-			return c.ID, true, nil
+		// A stamp proves less on other file systems, but what Wrote says holds on all.
+		if v.lender != nil && (v.node.local || v.tracker.options.Workspace) {
+			if id, ok := v.lender(path, st.Stamp); ok {
+				v.learned.Add(cost)
+				return id, true, nil
+			}
 		}
 		if !v.admitted && (v.rules.Tracked == nil || !v.rules.Tracked(path, false)) && v.untracked.Add(cost) > unadmittedEffort {
 			v.putOff.Store(true)

@@ -28,11 +28,11 @@ func (t *Tracker) idleDelay() time.Duration {
 
 // worthSaving spares the disk a whole cache file for each small edit.
 func (t *Tracker) worthSaving() bool {
-	return t.view.Tree != nil && t.unsaved > effort(t.view.Tree.Count, t.view.Tree.Bytes)/16
+	return t.view.Tree != nil && t.unsaved > Effort(t.view.Tree.Count, t.view.Tree.Bytes)/16
 }
 
-// effort is the cost of hashing, in units of one small file.
-func effort(files, bytes int64) int64 { return files + bytes>>13 }
+// Effort is the cost of hashing, in units of one small file.
+func Effort(files, bytes int64) int64 { return files + bytes>>13 }
 
 // idle runs at most twice after each use, so that a tracker at rest costs
 // nothing. First it sweeps, to find what no event told of, and saves the

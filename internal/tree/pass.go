@@ -25,7 +25,7 @@ type pass struct {
 	scan bool
 	// admitted lifts the limit on the hashing of untracked files.
 	admitted bool
-	written  map[string]Change
+	lender   Lender // may be nil
 	// repositories and extraRules are Rules.Sources, by directory.
 	repositories, extraRules map[string]ignore.Source
 
@@ -39,9 +39,9 @@ type pass struct {
 	unreadable []Odd
 }
 
-func newPass(ctx context.Context, t *Tracker, scan, admitted bool, written map[string]Change) *pass {
+func newPass(ctx context.Context, t *Tracker, scan, admitted bool, lender Lender) *pass {
 	p := &pass{
-		tracker: t, rules: t.rules, started: time.Now(), scan: scan, admitted: admitted, written: written,
+		tracker: t, rules: t.rules, started: time.Now(), scan: scan, admitted: admitted, lender: lender,
 		repositories: map[string]ignore.Source{"": {Repository: true}}, extraRules: map[string]ignore.Source{},
 	}
 	p.ctx, p.fail = context.WithCancelCause(ctx)

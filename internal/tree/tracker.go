@@ -116,7 +116,17 @@ func (t *Tracker) Refresh(ctx context.Context, rules *Rules) (View, error) {
 		t.root.suspect(path)
 	}
 	t.adopt(rules)
-	if err := t.update(ctx, loading, written); err != nil {
+	var lender Lender
+	switch {
+	case written != nil:
+		lender = func(path string, stamp disk.Stamp) (ID, bool) {
+			c := written[path]
+			return c.ID, c.Mode.IsBlob() && c.Size == stamp.Size
+		}
+	case loading && len(t.root.items) == 0 && len(suspects) == 0 && rules.Borrow != nil:
+		lender = rules.Borrow(ctx)
+	}
+	if err := t.update(ctx, loading, lender); err != nil {
 		return View{}, err
 	}
 	return t.view, nil
@@ -165,7 +175,7 @@ func (r *Rules) selects(dir string, it *item) bool {
 }
 
 // update brings the nodes and the view up to date. scan distrusts the watcher.
-func (t *Tracker) update(ctx context.Context, scan bool, written map[string]Change) error {
+func (t *Tracker) update(ctx context.Context, scan bool, lender Lender) error {
 	if t.subscriber != nil && !t.subscriber.Drain() {
 		t.pool.log.Debug("file events were lost, so the directory is scanned", "root", t.options.Root)
 		t.root.walk(func(n *node) {
@@ -183,7 +193,7 @@ func (t *Tracker) update(ctx context.Context, scan bool, written map[string]Chan
 	}
 	admitted := t.rules.Admit == nil
 	for again := true; again; {
-		p := newPass(ctx, t, scan, admitted, written)
+		p := newPass(ctx, t, scan, admitted, lender)
 		if err := p.run(); err != nil {
 			t.root.touch() // the view is behind the nodes
 			return err

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -24,6 +25,8 @@ type Rules struct {
 	// Admit, if set, may refuse a tree before many untracked files are read. The
 	// tree that it sees has every size but not every ID.
 	Admit func(*Dir) error
+	// Borrow, if set, is called by a Refresh that starts with no hashes at all.
+	Borrow func(context.Context) Lender
 
 	// Base is, for a workspace, the snapshot that it should hold. Its paths count
 	// even if ignored, and its .gitignore files rule in place of those on disk.
@@ -33,6 +36,9 @@ type Rules struct {
 	// Blob reads a .gitignore of Base.
 	Blob func(ID) ([]byte, error)
 }
+
+// Lender gives the ID of the file at path, if it knows it for that stamp.
+type Lender func(path string, stamp disk.Stamp) (ID, bool)
 
 // View is a directory as one Refresh found it. It is immutable.
 type View struct {

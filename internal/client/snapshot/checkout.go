@@ -137,6 +137,7 @@ func (c *checkout) updateRules(repos []*repository, ask request) error {
 	if len(ask.include) > 0 {
 		rules.Included = c.include.selects
 	}
+	rules.Borrow = func(ctx context.Context) tree.Lender { return borrowIDs(ctx, repos) }
 	rules.Admit = func(sized *tree.Dir) error {
 		return checkLimits([]*Root{{Tree: sized, checkout: c, rules: rules}}, limit)
 	}
