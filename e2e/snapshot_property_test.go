@@ -24,7 +24,7 @@ func snapshotEdits(random *rand.Rand, byJob bool) string {
 		edits := []string{
 			"echo $N > $P", "echo $N > $P", "echo $N > $P", "echo $N >> $P", "echo $N > $P; touch -d 2020-01-01 $P",
 			"rm -rf $P", "rm -rf $P; echo $N > $P", "rm -rf $P; mkdir $P", "rm -rf $P; mkdir $P; echo $N > $P/a", "rm -rf $P; ln -s /proc/none$N $P",
-			"mv -T $Q $P", "cp -aT $Q $P", "chmod u+x $P", "test -f $P && chmod a-x $P", "test -f $Q && ln -f $Q $P",
+			"mv -T $Q $P", "cp -aT $Q $P", "chmod u+x $P", "test -f $P && chmod a-x $P",
 			`printf '%s\n' $R $R > "$(dirname $P)"/.gitignore`, `rm "$(dirname $P)"/.gitignore`,
 		}
 		if byJob {
@@ -38,6 +38,9 @@ func snapshotEdits(random *rand.Rand, byJob bool) string {
 			edit = strings.Replace(edit, "$R", "'"+pick("*.o", "out/", "/a", "b", "!x.o", "!b", "a/*", "*", ".gitignore")+"'", 1)
 		}
 		fmt.Fprintf(&script, "{ %s; } 2>/dev/null\n", edit)
+	}
+	if random.IntN(4) == 0 { // last, since a link that comes and goes between two runs can hide a write
+		fmt.Fprintf(&script, "ln -f %s a.b 2>/dev/null\n", pick("a/a", "b/a", "a/b/a"))
 	}
 	return script.String() + "true"
 }

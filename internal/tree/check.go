@@ -77,7 +77,7 @@ func (v *visit) set(it *item, mode Mode, id ID) {
 func (v *visit) clear(it *item) {
 	v.set(it, 0, ID{})
 	it.dropChild()
-	it.flags &^= hashed | linked
+	it.flags &^= hashed
 	it.odd = 0
 }
 
@@ -102,6 +102,10 @@ func (v *visit) examine(it *item, st disk.Stat) error {
 		v.examineDotGit(it)
 		return nil
 	}
+	if st.Linked && (it.flags&linked == 0 || it.stamp.Inode != st.Inode) {
+		v.newLink.Store(true)
+	}
+	it.setFlag(linked, st.Linked)
 	counts := it.flags&matched == 0 || v.keeps(it)
 	followed := v.tracker.options.Workspace && !n.inside.quiet && !(isDir && isBulky(it.name))
 	it.setFlag(skipped, !counts && !followed)
@@ -110,6 +114,7 @@ func (v *visit) examine(it *item, st disk.Stat) error {
 		if v.clear(it); counts {
 			it.odd = Special
 		}
+		it.stamp = st.Stamp
 	case isDir:
 		return v.descend(it, counts)
 	case counts:
@@ -189,10 +194,6 @@ func (v *visit) examineBlob(it *item, st disk.Stat) error {
 		it.setFlag(unsettled, !st.Settled(v.started, v.node.local))
 	}
 	v.set(it, v.modeOf(it.name, st), id)
-	if st.Linked && it.flags&linked == 0 {
-		v.newLink.Store(true)
-	}
-	it.setFlag(linked, st.Linked)
 	it.setFlag(due, !known)
 	if it.odd = 0; v.tracker.options.Workspace && !usualPermissions(st) {
 		it.odd = Permissions

@@ -21,9 +21,9 @@ func (t *Tracker) idleDelay() time.Duration {
 	case t.swept:
 		return t.pool.unloadAfter
 	case t.worthSaving():
-		return t.pool.saveAfter
+		return t.pool.restAfter
 	}
-	return t.pool.sweepAfter
+	return max(t.pool.restAfter, t.pool.sweepEvery-t.used.Sub(t.scanned))
 }
 
 // worthSaving spares the disk a whole cache file for each small edit.

@@ -262,7 +262,7 @@ func (v *visit) settle() {
 		if it.kind == 0 && it.flags&due == 0 {
 			continue
 		}
-		if it.flags&linked != 0 {
+		if it.flags&linked != 0 && it.mode != 0 {
 			it.flags |= due
 		}
 		n.dirty = n.dirty || it.needsCheck()

@@ -18,10 +18,11 @@ import (
 type Pool struct {
 	log     *slog.Logger
 	buffers sync.Pool
-	// maxWatches is watch.New's limit. The delays are counted from a tracker's
-	// last use; see Tracker.idle.
-	maxWatches                         int
-	saveAfter, sweepAfter, unloadAfter time.Duration
+	// maxWatches is watch.New's limit.
+	maxWatches int
+	// A tracker sweeps once it has been unused for restAfter, but not within
+	// sweepEvery of its last scan. It unloads when unused for unloadAfter.
+	restAfter, sweepEvery, unloadAfter time.Duration
 
 	mu       sync.Mutex
 	watcher  *watch.Watcher
@@ -36,7 +37,7 @@ func NewPool(log *slog.Logger) *Pool {
 	return &Pool{
 		log:       log,
 		buffers:   sync.Pool{New: func() any { return new(readBuffer) }},
-		saveAfter: 2 * time.Second, sweepAfter: 30 * time.Second, unloadAfter: 30 * time.Minute,
+		restAfter: 2 * time.Second, sweepEvery: 30 * time.Second, unloadAfter: 30 * time.Minute,
 		trackers: map[*Tracker]struct{}{},
 		dirs:     map[ID]weak.Pointer[Dir]{},
 	}

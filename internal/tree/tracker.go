@@ -37,15 +37,15 @@ type Tracker struct {
 	options Options
 
 	// turn is the lock, held through a pass, for the fields up to mu.
-	turn       chan struct{}
-	root       *node // nil while unloaded
-	subscriber *watch.Subscriber
-	rules      *Rules
-	view       View
-	timer      *time.Timer
-	used       time.Time
-	swept      bool
-	closed     bool
+	turn          chan struct{}
+	root          *node // nil while unloaded
+	subscriber    *watch.Subscriber
+	rules         *Rules
+	view          View
+	timer         *time.Timer
+	used, scanned time.Time
+	swept         bool
+	closed        bool
 	// unsaved is the effort of the hashing that the cache file does not have.
 	unsaved int64
 	// saving is taken while turn is held and outlasts it, until the file is written.
@@ -197,6 +197,9 @@ func (t *Tracker) update(ctx context.Context, scan bool, lender Lender) error {
 		if err := p.run(); err != nil {
 			t.root.touch() // the view is behind the nodes
 			return err
+		}
+		if scan {
+			t.scanned = p.started
 		}
 		// A file that has gained a name may have changed through it, with no event
 		// for its old name.

@@ -35,7 +35,7 @@ type fixture struct {
 
 func newPool(t testrig.T) *Pool {
 	pool := NewPool(slog.New(slog.DiscardHandler))
-	pool.saveAfter, pool.sweepAfter = time.Hour, time.Hour // a sweep would hide a missed event
+	pool.restAfter, pool.sweepEvery = time.Hour, time.Hour // a sweep would hide a missed event
 	t.Cleanup(pool.Close)
 	return pool
 }
@@ -184,6 +184,12 @@ func TestHardLinks(t *testing.T) {
 		testrig.Check(t, os.Link(f.path("d/a"), f.path("b")))
 		f.write(testrig.Files{"b": "3"})
 		f.expect(testrig.Files{"d/a": "3", "b": "3", "e/out": "2"})
+
+		f.write(testrig.Files{".gitignore": "*.o", "c": "4"})
+		f.refresh()
+		testrig.Check(t, os.Link(f.path("c"), f.path("c.o")))
+		f.write(testrig.Files{"c.o": "5"})
+		f.expect(testrig.Files{"d/a": "3", "b": "3", "e/out": "2", ".gitignore": "*.o", "c": "5"})
 	})
 }
 
@@ -267,7 +273,7 @@ func TestOverlappingTrackers(t *testing.T) {
 
 func TestIdleTrackerSweepsAndThenUnloads(t *testing.T) {
 	pool := newPool(t)
-	pool.saveAfter, pool.sweepAfter = time.Millisecond, time.Millisecond
+	pool.restAfter, pool.sweepEvery = time.Millisecond, time.Millisecond
 	cache := filepath.Join(t.TempDir(), "cache")
 	f := newFixture(t, pool, Options{Watch: true, CacheFile: cache}, testrig.Files{"f": "1"})
 	f.refresh()

@@ -10,11 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
+	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
 // TestStatesOfACheckout captures before and after each change of state, so the
@@ -251,6 +253,60 @@ func TestUntrackedLimit(t *testing.T) {
 	f.expectFailure("4 B", lib.Path("one more"))
 	f.Remove("fourth")
 	f.expect("src/tracked third")
+}
+
+func TestFileLimit(t *testing.T) {
+	entries := make([]tree.Entry, 1000)
+	for i := range entries {
+		entries[i] = tree.Entry{Name: fmt.Sprint(i), Mode: tree.File}
+	}
+	thousand := tree.NewDir(tree.SHA1, slices.Clone(entries))
+	for i := range entries {
+		entries[i] = thousand.Entry(entries[i].Name)
+	}
+	million := tree.NewDir(tree.SHA1, entries)
+	root := &Root{checkout: &checkout{top: "/app"}, Tree: tree.NewDir(tree.SHA1, []tree.Entry{million.Entry("a"), million.Entry("b")})}
+	testrig.Check(t, checkLimits([]*Root{root}, 0))
+	err := checkLimits([]*Root{root, {checkout: &checkout{top: "/lib"}, Tree: thousand}}, 0)
+	if err == nil || !strings.Contains(err.Error(), "2001000 files") || !strings.Contains(err.Error(), "/app/a (1000000), /app/b (1000000), /lib/0 (1);") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestUnreadableFiles(t *testing.T) {
+	if os.Geteuid() == 0 { // root can read anything
+		testrig.Check(t, syscall.Seteuid(65534))
+		t.Cleanup(func() { testrig.Check(t, syscall.Seteuid(0)) })
+	}
+	f := newFixture(t, testrig.NewCheckout(t, testrig.Files{".gitignore": "ignored", "tracked": ""}))
+	f.Write(testrig.Files{"ignored/f": "", "dir/f": "", ".git/info/exclude": ""})
+	testrig.Check(t, os.Chmod(f.Path("ignored"), 0))
+	for name, remedy := range map[string]string{"tracked": "make it readable", "dir": ".gitignore", "dir/f": ".gitignore", ".git/info/exclude": "readable"} {
+		f.expect(".gitignore dir/f tracked")
+		testrig.Check(t, os.Chmod(f.Path(name), 0))
+		f.expectFailure(f.Path(name), "permission denied", remedy)
+		f.expectFailure(f.Path(name))
+		testrig.Check(t, os.Chmod(f.Path(name), 0o755))
+	}
+}
+
+func TestSpool(t *testing.T) {
+	f := newFixture(t, testrig.NewCheckout(t, testrig.Files{"a": "same", "d/b": "same", "c": "other", "link": testrig.Symlink("a")}))
+	snapshot, dir := f.capture(), testrig.TempDir(t)
+	spooled, release, err := snapshot.Spool(t.Context(), dir)
+	testrig.Check(t, err)
+	defer release()
+	f.Write(testrig.Files{"c": "OTHER"})
+	if _, _, err := snapshot.Spool(t.Context(), dir); !errors.Is(err, ErrChanged) {
+		t.Errorf("after an edit: %v", err)
+	}
+	f.Remove("a", "d", "link")
+	for path, want := range map[string]string{"a": "same", "d/b": "same", "c": "other", "link": "a"} {
+		if got := read(t, spooled.Roots[0], path); got != want {
+			t.Errorf("%s is %q", path, got)
+		}
+	}
+	testrig.Check(t, os.Remove(dir)) // so it is empty
 }
 
 func TestCorruptRepository(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -48,7 +47,7 @@ func (c *checkout) captureCommit(ctx context.Context, ask request) (*Root, error
 		return nil, err
 	}
 	root := c.newRoot(files, []ignore.Source{c.main.source})
-	root.EmptyDirs, root.Repos, root.fromCommit = submodules, []*history.State{state}, true
+	root.EmptyDirs, root.Repos, root.stored = submodules, []*history.State{state}, c.objects.open
 	return root, nil
 }
 
@@ -136,7 +135,7 @@ func (o *objectReader) read(e tree.Entry) (*Content, error) {
 	if header != fmt.Sprintf("%s blob %d\n", name, e.Size) {
 		return nil, fmt.Errorf("it answered %q; run git fsck", header)
 	}
-	content, err := spool(o.replies, e.Size)
+	content, err := hold(o.replies, e.Size)
 	if err != nil {
 		return nil, err
 	}
@@ -144,25 +143,21 @@ func (o *objectReader) read(e tree.Entry) (*Content, error) {
 	return content, nil
 }
 
-// spool takes size bytes from r, and keeps them on disk if they are many.
-func spool(r io.Reader, size int64) (*Content, error) {
+// hold takes size bytes from r, and keeps them on disk if they are many.
+func hold(r io.Reader, size int64) (*Content, error) {
 	if size <= 1<<20 {
 		data := make([]byte, size)
 		_, err := io.ReadFull(r, data)
 		return inMemory(data), err
 	}
-	file, err := os.CreateTemp("", "ck-motor-blob-")
+	file, err := namelessFile("")
 	if err != nil {
 		return nil, err
 	}
-	content := &Content{SectionReader: io.NewSectionReader(file, 0, size), release: func() { _ = file.Close() }}
-	if err = os.Remove(file.Name()); err == nil {
-		_, err = io.CopyN(file, r, size)
+	if _, err := io.CopyN(file, r, size); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
-	if err != nil {
-		return nil, errors.Join(err, content.Close())
-	}
-	return content, nil
+	return &Content{SectionReader: io.NewSectionReader(file, 0, size), release: func() { _ = file.Close() }}, nil
 }
 
 func (o *objectReader) stop() {

@@ -27,7 +27,7 @@ type tally struct {
 // untrackedBytes adjusts the checkout's last tally, so that a checkout with
 // gigabytes of tracked files pays only for what changed.
 func (r *Root) untrackedBytes() int64 {
-	if r.fromCommit {
+	if r.rules == nil {
 		return 0
 	}
 	r.checkout.mu.Lock()
@@ -74,7 +74,7 @@ func checkLimits(roots []*Root, maxUntracked config.Size) error {
 	}
 	sizes := map[string]int64{}
 	for _, r := range roots {
-		if !r.fromCommit {
+		if r.rules != nil {
 			r.sizeUntracked("", r.Tree, sizes)
 		}
 	}

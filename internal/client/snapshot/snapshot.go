@@ -58,10 +58,11 @@ type Root struct {
 	Repos []*history.State
 
 	checkout *checkout
-	rules    *tree.Rules
-	view     tree.View
-	// fromCommit means that the bytes are git's and not the disk's.
-	fromCommit bool
+	// rules and view are zero for the capture of a commit.
+	rules *tree.Rules
+	view  tree.View
+	// stored reads a blob that is not to be taken from the working tree.
+	stored func(tree.Entry) (*Content, error)
 }
 
 // Content is a file's bytes or a link's target.
@@ -91,8 +92,8 @@ func (r *Root) Open(path string) (*Content, error) {
 	if !ok || !e.Mode.IsBlob() {
 		return nil, fmt.Errorf("%q is not a file of the snapshot", path)
 	}
-	if r.fromCommit {
-		return r.checkout.objects.open(e)
+	if r.stored != nil {
+		return r.stored(e)
 	}
 	full := filepath.Join(r.checkout.top, path)
 	content, err := openOnDisk(full, e)
