@@ -28,7 +28,7 @@ func makePrivate(dir string) error {
 		return fmt.Errorf("%s belongs to another user; remove it or change its owner", dir)
 	}
 	if stat.Mode().Perm() != 0o700 {
-		return os.Chmod(dir, 0o700) //nolint:gosec // A directory needs its search bit.
+		return os.Chmod(dir, 0o700) // A directory needs its search bit.
 	}
 	return nil
 }

@@ -45,10 +45,16 @@ type SSH interface {
 }
 
 // UserSSH signs in with the user's own SSH config, keys and agent.
-type UserSSH struct{}
+type UserSSH struct {
+	// ConfigFile, if it is set and gives a path, names a config to read in place of the usual ones.
+	ConfigFile func() string
+}
 
 // Command implements SSH.
-func (UserSSH) Command(ctx context.Context, host string, extraOptions []string, remote string) (*exec.Cmd, error) {
+func (u UserSSH) Command(ctx context.Context, host string, extraOptions []string, remote string) (*exec.Cmd, error) {
+	if u.ConfigFile != nil && u.ConfigFile() != "" {
+		extraOptions = append([]string{"-F", u.ConfigFile()}, extraOptions...)
+	}
 	return openssh.Command(ctx, host, extraOptions, remote)
 }
 
@@ -87,7 +93,9 @@ type lane struct {
 // New returns a Link that connects when first asked for a stream.
 func New(options Options) *Link {
 	options.Target.Instance = cmp.Or(options.Target.Instance, "main")
-	options.SSH = cmp.Or[SSH](options.SSH, UserSSH{})
+	if options.SSH == nil {
+		options.SSH = UserSSH{}
+	}
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler)).With("host", options.Target.Host)
 	l := &Link{dialer: &dialer{Options: options, build: build.Current()}}
 	l.ctx, l.cancel = context.WithCancel(context.Background())

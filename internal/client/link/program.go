@@ -2,21 +2,15 @@ package link
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
-	"time"
 
 	"github.com/cortexkit/ck-motor/internal/build"
 	"github.com/cortexkit/ck-motor/internal/contract"
 )
-
-// crossBuildTimeout bounds a build of the runner from source.
-const crossBuildTimeout = 10 * time.Minute
 
 // platform is a system and a processor, as Go names those that a runner can have.
 type platform struct{ os, arch string }
@@ -59,18 +53,9 @@ func (d *dialer) findProgram(ctx context.Context, target platform, report func(s
 	if target == (platform{runtime.GOOS, runtime.GOARCH}) {
 		return build.Image(), func() {}, nil
 	}
-	self, err := os.Executable()
-	if err == nil {
-		self, err = filepath.EvalSymlinks(self)
-	}
-	if err != nil {
-		return "", nil, d.permanent(StageInstall, err, "Run `ck-motor service stop` and try again.")
-	}
-	beside := filepath.Join(filepath.Dir(self), "runners", target.fileName())
-	for _, path := range []string{beside, filepath.Join(filepath.Dir(self), "..", "lib", "ck-motor", "runners", target.fileName())} {
-		if _, err := os.Stat(path); err == nil {
-			return path, func() {}, nil
-		}
+	beside := filepath.Join("runners", target.fileName())
+	if path, ok := build.Installed(beside); ok {
+		return path, func() {}, nil
 	}
 
 	report("building the runner for " + target.String())
@@ -79,52 +64,10 @@ func (d *dialer) findProgram(ctx context.Context, target platform, report func(s
 		return "", nil, d.permanent(StageInstall, err, "")
 	}
 	path, cleanUp = filepath.Join(dir, target.fileName()), func() { _ = os.RemoveAll(dir) }
-	if err := d.crossBuild(ctx, target, path); err != nil {
+	if err := d.build.Compile(ctx, "./cmd/ck-motor", target.os, target.arch, path); err != nil {
 		cleanUp()
 		return "", nil, d.permanent(StageInstall, fmt.Errorf("no build of the runner for %s is at hand: %w", target, err),
-			"Install ck-motor from a release archive, which carries one, or put one at "+beside+".")
+			"Install ck-motor from a release archive, which carries one, or put one at "+beside+" in the directory of ck-motor.")
 	}
 	return path, cleanUp, nil
-}
-
-// crossBuild builds the source that this program was built from, where the compiler saw it.
-func (d *dialer) crossBuild(ctx context.Context, target platform, output string) error {
-	_, thisFile, _, _ := runtime.Caller(0)
-	source := strings.TrimSuffix(thisFile, "/internal/client/link/program.go")
-	if _, err := os.Stat(filepath.Join(source, "go.mod")); err != nil || !filepath.IsAbs(source) {
-		return errors.New("this program's source is not on this machine")
-	}
-	if err := unchangedSince(source, build.Image()); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, crossBuildTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags", "-s -w "+d.build.LinkerFlags(), "-o", output, "./cmd/ck-motor")
-	cmd.Dir = source
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+target.os, "GOARCH="+target.arch)
-	var complaint tail
-	cmd.Stderr, cmd.WaitDelay = &complaint, exitGrace
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("build it in %s: %w %s", source, err, complaint.String())
-	}
-	return nil
-}
-
-// unchangedSince fails if the source was edited after program was built, since a build of it would then claim a
-// version that it is not.
-func unchangedSince(source, program string) error {
-	built, err := os.Stat(program)
-	if err != nil {
-		return err
-	}
-	return filepath.WalkDir(filepath.Join(source, "internal"), func(path string, entry os.DirEntry, err error) error {
-		if err != nil || filepath.Ext(path) != ".go" || strings.HasSuffix(path, "_test.go") {
-			return err
-		}
-		info, err := entry.Info()
-		if err == nil && info.ModTime().After(built.ModTime()) {
-			return fmt.Errorf("%s has changed since this program was built; build it again", path)
-		}
-		return err
-	})
 }

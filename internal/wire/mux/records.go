@@ -53,7 +53,7 @@ func (r *records) Write(b []byte) (int, error) {
 	}
 	record, body := r.pending, r.pending[recordHeader:]
 	r.pending = r.pending[:recordHeader]
-	binary.BigEndian.PutUint32(record, uint32(len(body))) //nolint:gosec // At most maxRecord, so the first byte is zero.
+	binary.BigEndian.PutUint32(record, uint32(len(body))) // At most maxRecord, so the first byte is zero.
 	binary.BigEndian.PutUint32(record[4:], crc32.ChecksumIEEE(body))
 	if _, err := r.out.Write(record); err != nil {
 		r.fail(err)

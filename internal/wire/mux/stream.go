@@ -99,7 +99,7 @@ func (s *stream) Read(b []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	if more > 0 {
-		s.session.tell(controlGrant, s.raw.StreamID(), uint32(more)) //nolint:gosec // At most maxWindow.
+		s.session.tell(controlGrant, s.raw.StreamID(), uint32(more)) // At most maxWindow.
 	}
 	return n, nil
 }
