@@ -3,6 +3,7 @@ package joblog
 import (
 	"errors"
 	"math"
+	"os"
 	"sync"
 )
 
@@ -34,6 +35,15 @@ func Open(dir string, fromSeq uint64) *Reader {
 	l := NewLive(dir, nil)
 	l.Abandon()
 	return l.Follow(fromSeq)
+}
+
+// Discard deletes the output of a job that has ended. Its status stays, so a replay says that it is cut.
+func Discard(dir string) error {
+	segments, err := listSegments(dir)
+	for _, segment := range segments {
+		err = errors.Join(err, os.Remove(segment.path(dir)))
+	}
+	return err
 }
 
 // Follow reads from chunk fromSeq on. Until the Reader is closed, the job cannot run far ahead of it.
