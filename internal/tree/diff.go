@@ -27,9 +27,12 @@ func diff(dir string, from, to *Dir, yield func(Change) bool) bool {
 	if from == to || from != nil && to != nil && from.ID == to.ID {
 		return true
 	}
+	type pair struct{ old, current *Entry }
+	later := make([]pair, 0, 32)
 	for old, current := range differing(from, to) {
 		switch {
 		case current != nil:
+			later = append(later, pair{old, current})
 		case old.Dir != nil:
 			if !diff(Join(dir, old.Name), old.Dir, nil, yield) {
 				return false
@@ -38,9 +41,8 @@ func diff(dir string, from, to *Dir, yield func(Change) bool) bool {
 			return false
 		}
 	}
-	for old, current := range differing(from, to) {
-		switch {
-		case current == nil:
+	for _, p := range later {
+		switch old, current := p.old, p.current; {
 		case current.Dir != nil:
 			var before *Dir
 			if old != nil {

@@ -30,7 +30,7 @@ func followHistory(t *rapid.T, workspace bool) {
 	outside := testrig.TempDir(t)
 	options := Options{Root: testrig.TempDir(t), Workspace: workspace, Watch: rapid.IntRange(0, 3).Draw(t, "watch") > 0, CacheFile: outside + "/cache"}
 	f := newFixture(t, pool, options, nil)
-	name := rapid.SampledFrom([]string{"a", "a", "b", "a.o", "dist"})
+	name := rapid.SampledFrom([]string{"a", "a", "b", "a.o", "a-", "dist"})
 	relative := func() string { return strings.Join(rapid.SliceOfN(name, 1, 3).Draw(t, "path"), "/") }
 	path := func() string { return f.path(relative()) }
 	rules := rapid.SampledFrom([]string{"", "*.o", "a", "/b", "dist/", "*", "*\n!*/\n!b", "!a.o", "a/*\n!a/b"})
@@ -49,6 +49,10 @@ func followHistory(t *rapid.T, workspace bool) {
 		defer fresh.Close()
 		fresh.rules = f.rules
 		got, want := f.refresh(), fresh.refresh()
+		rebuilt, err := Patch(SHA1, nil, slices.Collect(got.Tree.Files()))
+		if err != nil || rebuilt.ID != got.Tree.ID {
+			t.Fatalf("the tree is not in git's order: %v", err)
+		}
 		if got.Tree.ID != want.Tree.ID || !slices.Equal(got.Odd, want.Odd) || !slices.Equal(got.Sources, want.Sources) {
 			t.Fatalf("wrongly has %v\n got %v %v\nwant %v %v", slices.Collect(Diff(want.Tree, got.Tree)), got.Odd, got.Sources, want.Odd, want.Sources)
 		}

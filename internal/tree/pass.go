@@ -299,5 +299,19 @@ func (v *visit) build(count int) {
 			entries = append(entries, Entry{Name: it.name, Mode: it.mode, ID: it.id, Size: it.stamp.Size})
 		}
 	}
-	n.dir = v.tracker.pool.intern(NewDir(v.tracker.options.Format, entries))
+	// Items are in order of name, so only a directory can be out of git's order,
+	// and only by being too early.
+	for i := len(entries) - 2; i >= 0; i-- {
+		for j := i; entries[j].Dir != nil && j+1 < len(entries) && compareEntries(entries[j], entries[j+1]) > 0; j++ {
+			entries[j], entries[j+1] = entries[j+1], entries[j]
+		}
+	}
+	// A workspace mostly equals its base, whose tree is already hashed and held.
+	if n.dir = n.base; !slices.EqualFunc(entries, n.base.entries(), sameEntry) {
+		n.dir = v.tracker.pool.intern(sortedDir(v.tracker.options.Format, entries))
+	}
+}
+
+func sameEntry(a, b Entry) bool {
+	return a.ID == b.ID && a.Mode == b.Mode && a.Size == b.Size && a.Name == b.Name
 }
