@@ -1,0 +1,243 @@
+package history
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/cortexkit/ck-motor/internal/git"
+	"github.com/cortexkit/ck-motor/internal/tree"
+	"github.com/cortexkit/ck-motor/internal/wire"
+)
+
+// maxRoots bounds how many checkouts a Peer remembers. One that it forgot sends its state whole.
+const maxRoots = 64
+
+// Peer is what one runner is believed to hold. A wrong belief costs a round
+// trip and nothing else. Any goroutine may use it.
+type Peer struct {
+	mu sync.Mutex
+	// holdings is by Root.Repository. The maps in its values are never modified.
+	holdings map[string]wire.GitHolding
+	// roots is by Root.Path.
+	roots map[string]*sentRoot
+}
+
+// sentRoot is a root's git state as a runner has it. It is immutable.
+type sentRoot struct {
+	repository string
+	epoch      uint64
+	digest     wire.GitDigest
+	// repos is by State.Path.
+	repos map[string]*sentRepo
+	when  time.Time
+}
+
+// sentRepo is what a later update of a repository is a difference from.
+type sentRepo struct {
+	digest     wire.GitDigest
+	files      []wire.GitFile
+	refs       []wire.GitRef
+	exceptions []wire.GitEntry
+	index      *git.Index
+}
+
+// NewPeer returns a belief in nothing.
+func NewPeer() *Peer {
+	return &Peer{holdings: map[string]wire.GitHolding{}, roots: map[string]*sentRoot{}}
+}
+
+// Root is one root of a snapshot.
+type Root struct {
+	// Path is the checkout's, Repository its common git directory.
+	Path, Repository string
+	Tree             *tree.Dir
+	// Repos is the root's own repository, then its submodules.
+	Repos []*State
+}
+
+// Exchange brings the git state of one snapshot to a runner. It is for one goroutine.
+type Exchange struct {
+	peer  *Peer
+	roots []exchangeRoot
+	bytes int64
+}
+
+type exchangeRoot struct {
+	Root
+	digest wire.GitDigest
+	// told is the runner's own account, which overrides every belief.
+	told *wire.GitHolding
+	// sent and gains are set once the updates are written.
+	sent  *sentRoot
+	gains map[string]wire.GitGain
+}
+
+// Begin starts the exchange for a snapshot.
+func (p *Peer) Begin(roots []Root) *Exchange {
+	x := &Exchange{peer: p}
+	for _, root := range roots {
+		sum := sha256.New()
+		for _, state := range root.Repos {
+			sum.Write(state.digest[:])
+		}
+		x.roots = append(x.roots, exchangeRoot{Root: root, digest: wire.GitDigest(sum.Sum(nil))})
+	}
+	return x
+}
+
+// belief is what the runner is taken to have of one root's repository.
+type belief struct {
+	wire.GitHolding
+	// own is the root's last state, and kin the latest of any worktree. Either may be nil.
+	own, kin *sentRoot
+}
+
+func (p *Peer) belief(root *exchangeRoot) belief {
+	if root.told != nil {
+		return belief{GitHolding: *root.told}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	b := belief{GitHolding: p.holdings[root.Repository]}
+	usable := func(r *sentRoot) bool { return r != nil && r.repository == root.Repository && r.epoch == b.Epoch }
+	if own := p.roots[root.Path]; usable(own) {
+		b.own, b.kin = own, own
+		return b
+	}
+	for _, other := range p.roots {
+		if usable(other) && (b.kin == nil || other.when.After(b.kin.when)) {
+			b.kin = other
+		}
+	}
+	return b
+}
+
+// Offer queues on conn the offer, and whatever the runner is believed to lack
+// that this exchange has not sent yet. It does not flush.
+func (x *Exchange) Offer(ctx context.Context, conn *wire.Conn) error {
+	var offer wire.GitOffer
+	beliefs := make([]belief, len(x.roots))
+	for i := range x.roots {
+		root := &x.roots[i]
+		b := x.peer.belief(root)
+		item := wire.GitRoot{Path: root.Path, Repository: root.Repository, Digest: root.digest, Epoch: b.Epoch}
+		if root.sent == nil && b.Epoch != 0 && (b.own == nil || b.own.digest != root.digest) {
+			for _, state := range root.Repos {
+				item.Repos = append(item.Repos, wire.GitRepo{Path: state.Path, Format: state.repo.Format, Digest: state.digest})
+			}
+		}
+		beliefs[i], offer.Roots = b, append(offer.Roots, item)
+	}
+	if err := conn.Write(offer); err != nil {
+		return err
+	}
+	for i, item := range offer.Roots {
+		if item.Repos != nil {
+			if err := x.update(ctx, conn, i, beliefs[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// update sends each repository of a root whose state the runner lacks.
+func (x *Exchange) update(ctx context.Context, conn *wire.Conn, i int, b belief) error {
+	root := &x.roots[i]
+	sent := &sentRoot{repository: root.Repository, epoch: b.Epoch, digest: root.digest, repos: map[string]*sentRepo{}, when: time.Now()}
+	gains := map[string]wire.GitGain{}
+	for j, state := range root.Repos {
+		base := &sentRepo{index: &git.Index{}}
+		if b.kin != nil && b.kin.repos[state.Path] != nil {
+			base = b.kin.repos[state.Path]
+		}
+		if b.own != nil && base.digest == state.digest {
+			sent.repos[state.Path] = base
+			continue
+		}
+		own, _ := root.Tree.Lookup(state.Path)
+		next := &sentRepo{state.digest, state.files, state.refs, state.exceptions(own.Dir), state.index}
+		update := wire.GitUpdate{
+			Root: i, Repo: j, Base: base.digest, Head: state.Head,
+			Files: wire.DiffGit(base.files, next.files),
+			Refs:  wire.DiffGit(base.refs, next.refs),
+			Index: wire.DiffGit(base.exceptions, next.exceptions),
+		}
+		pack, err := state.supply(ctx, &update, own.Dir, b.Held[state.Path], staged(next.exceptions, base.index))
+		if err != nil {
+			return &CaptureError{repositoryError(state.repo, err)}
+		}
+		if err := x.write(ctx, conn, update, pack); err != nil {
+			return err
+		}
+		sent.repos[state.Path], gains[state.Path] = next, update.Gain
+	}
+	root.sent, root.gains = sent, gains
+	return nil
+}
+
+// CaptureError is a failure to read the caller's repository, as opposed to one of the link.
+type CaptureError struct{ Err error }
+
+func (e *CaptureError) Error() string { return e.Err.Error() }
+func (e *CaptureError) Unwrap() error { return e.Err }
+
+// Answer takes in a frame of wire.KindGitNeed and offers again. It does not flush.
+func (x *Exchange) Answer(ctx context.Context, conn *wire.Conn, frame wire.Frame) error {
+	var need wire.GitNeed
+	if err := frame.Decode(&need); err != nil {
+		return err
+	}
+	for _, holding := range need.Holdings {
+		if holding.Root < 0 || holding.Root >= len(x.roots) {
+			return fmt.Errorf("the runner asked for the git state of root %d of %d", holding.Root, len(x.roots))
+		}
+		root := &x.roots[holding.Root]
+		root.told, root.sent = &holding, nil
+		x.peer.mu.Lock()
+		x.peer.holdings[root.Repository] = holding
+		delete(x.peer.roots, root.Path)
+		x.peer.mu.Unlock()
+	}
+	return x.Offer(ctx, conn)
+}
+
+// Confirm records that the runner has accepted all that was offered.
+func (x *Exchange) Confirm() {
+	p := x.peer
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, root := range x.roots {
+		holding := p.holdings[root.Repository]
+		if root.sent == nil || root.sent.epoch != holding.Epoch {
+			continue
+		}
+		held := map[string]wire.GitHeld{}
+		maps.Copy(held, holding.Held)
+		for path, gain := range root.gains {
+			held[path] = held[path].With(gain)
+		}
+		holding.Held = held
+		p.holdings[root.Repository], p.roots[root.Path] = holding, root.sent
+		if len(p.roots) > maxRoots {
+			p.forgetOldest()
+		}
+	}
+}
+
+func (p *Peer) forgetOldest() {
+	oldest := ""
+	for path, root := range p.roots {
+		if oldest == "" || root.when.Before(p.roots[oldest].when) {
+			oldest = path
+		}
+	}
+	delete(p.roots, oldest)
+}
+
+// Bytes is the size of the updates and packs written so far, before the link's compression.
+func (x *Exchange) Bytes() int64 { return x.bytes }
