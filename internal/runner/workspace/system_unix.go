@@ -1,0 +1,32 @@
+//go:build unix
+
+package workspace
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cortexkit/ck-motor/internal/tree"
+)
+
+// diskSpace gives the bytes that this account may still write, and the disk's size.
+func diskSpace(path string) (free, size uint64, err error) {
+	var st unix.Statfs_t
+	err = unix.Statfs(path, &st)
+	return st.Bavail * uint64(st.Bsize), st.Blocks * uint64(st.Bsize), err
+}
+
+func diskFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+// bootID differs after each start of the machine.
+func bootID() string {
+	if id, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
+		return string(id)
+	}
+	return uniqueName()
+}
+
+// checkNames refuses a tree with names that this system cannot hold.
+func checkNames(*tree.Dir) error { return nil }

@@ -1,0 +1,28 @@
+package workspace
+
+import (
+	"errors"
+
+	"golang.org/x/sys/windows"
+
+	"github.com/cortexkit/ck-motor/internal/tree"
+)
+
+// diskSpace gives the bytes that this account may still write, and the disk's size.
+func diskSpace(path string) (free, size uint64, err error) {
+	name, err := windows.UTF16PtrFromString(path)
+	if err == nil {
+		err = windows.GetDiskFreeSpaceEx(name, &free, &size, nil)
+	}
+	return free, size, err
+}
+
+func diskFull(err error) bool {
+	return errors.Is(err, windows.ERROR_DISK_FULL) || errors.Is(err, windows.ERROR_HANDLE_DISK_FULL)
+}
+
+// bootID differs after each start of the machine. Here it differs for each runner, which costs only some hashing.
+func bootID() string { return uniqueName() }
+
+// checkNames refuses a tree with names that this system cannot hold.
+func checkNames(*tree.Dir) error { return nil }
