@@ -38,6 +38,7 @@ type Conn struct {
 
 	mu      sync.Mutex
 	pending []byte
+	written int64
 	packer  *packer // nil: never compress
 }
 
@@ -94,6 +95,7 @@ func (c *Conn) frame(kind Kind, flags byte, head, data []byte) error {
 	if size > MaxFrame {
 		return fmt.Errorf("a message of %d bytes is past the limit of %d", size, MaxFrame)
 	}
+	c.written += int64(headerSize + size)
 	c.pending = append(c.pending, byte(kind), flags)
 	c.pending = binary.BigEndian.AppendUint32(c.pending, uint32(size))
 	c.pending = append(c.pending, head...)
@@ -124,6 +126,13 @@ func (c *Conn) flush() error {
 	_, err := c.stream.Write(c.pending)
 	c.pending = c.pending[:0]
 	return err
+}
+
+// Written counts the bytes of all frames so far, after compression.
+func (c *Conn) Written() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.written
 }
 
 // Buffered reports whether bytes of a further frame have arrived, so that a relay can put off its flush.

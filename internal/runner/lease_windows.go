@@ -1,0 +1,4 @@
+package runner
+
+// A pool has no Windows nodes.
+const leaseFlags = 0
