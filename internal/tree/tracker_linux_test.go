@@ -272,9 +272,8 @@ func TestOverlappingTrackers(t *testing.T) {
 }
 
 func TestIdleTrackerSweepsAndThenUnloads(t *testing.T) {
-	pool := newPool(t)
+	cache, pool := filepath.Join(t.TempDir(), "cache"), newPool(t)
 	pool.restAfter, pool.sweepEvery = time.Millisecond, time.Millisecond
-	cache := filepath.Join(t.TempDir(), "cache")
 	f := newFixture(t, pool, Options{Watch: true, CacheFile: cache}, testrig.Files{"f": "1"})
 	f.refresh()
 	testrig.Eventually(t, "the cache file", func() bool { _, err := os.Stat(cache); return err == nil })

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"bytes"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -67,38 +66,33 @@ func unconverted(ctx context.Context, repo *git.Repo) ([]*git.Entry, error) {
 		return nil, err
 	}
 	var candidates []*git.Entry
-	var ids, paths []byte
+	var ids []byte
+	var paths []string
 	var total int64
 	for i := range index.Entries {
 		e := &index.Entries[i]
 		if e.Stage == 0 && e.Flags == 0 && e.Mode.IsBlob() && e.Stat.Size > 0 && stampOf(e.Stat).Settled(info.ModTime(), true) {
 			candidates, total = append(candidates, e), total+int64(e.Stat.Size)
 			ids = append(hex.AppendEncode(ids, e.ID[:repo.Format.Size()]), '\n')
-			paths = append(append(paths, e.Path...), 0)
+			paths = append(paths, e.Path)
 		}
 	}
 	if tree.Effort(int64(len(candidates)), total) < worthBorrowing {
 		return nil, nil
 	}
-	ask := func(input []byte, args ...string) (string, error) {
-		cmd := git.Command(ctx, repo.Top, args...)
-		cmd.Stdin, cmd.Env = bytes.NewReader(input), append(cmd.Env, "GIT_FLUSH=0")
-		out, err := cmd.Output()
-		return string(out), err
-	}
-	var attributes string
+	var attributes []git.Attribute
 	var attributesErr error
 	var asking sync.WaitGroup
-	asking.Go(func() { attributes, attributesErr = ask(paths, "check-attr", "--stdin", "-z", "--all") })
-	sizes, err := ask(ids, "cat-file", "--buffer", "--batch-check=%(objectsize)")
+	asking.Go(func() { attributes, attributesErr = repo.Attributes(ctx, paths) })
+	sizes, err := git.Ask(ctx, repo.Top, string(ids), "cat-file", "--buffer", "--batch-check=%(objectsize)")
 	asking.Wait()
 	if err := errors.Join(err, attributesErr); err != nil {
 		return nil, err
 	}
 	converted := map[string]bool{}
-	for fields := strings.Split(attributes, "\x00"); len(fields) >= 3; fields = fields[3:] { // path, name, value
-		if name := fields[1]; name == "filter" || name == "ident" || name == "working-tree-encoding" {
-			converted[fields[0]] = true
+	for _, a := range attributes {
+		if a.Name == "filter" || a.Name == "ident" || a.Name == "working-tree-encoding" {
+			converted[a.Path] = true
 		}
 	}
 	kept := candidates[:0]

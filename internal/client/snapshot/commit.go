@@ -1,13 +1,12 @@
 package snapshot
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
-	"strconv"
+	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -30,11 +29,7 @@ func (c *checkout) captureCommit(ctx context.Context, ask request) (*Root, error
 	if err != nil {
 		return nil, fmt.Errorf("%q is not one commit: %w", ask.commit, err)
 	}
-	listing, err := git.Output(ctx, c.top, "ls-tree", "-r", "-l", "-z", repo.Format.Hex(commit))
-	if err != nil {
-		return nil, fmt.Errorf("cannot list the files of %s (%w); in a partial clone, check it out once to fetch them", ask.commit, err)
-	}
-	files, submodules, err := parseListing(repo.Format, string(listing))
+	files, submodules, err := c.listCommit(ctx, commit)
 	if err != nil {
 		return nil, fmt.Errorf("commit %s: %w", ask.commit, err)
 	}
@@ -51,126 +46,95 @@ func (c *checkout) captureCommit(ctx context.Context, ask request) (*Root, error
 	return root, nil
 }
 
-// parseListing reads the output of git ls-tree -r -l -z.
-func parseListing(format tree.Format, listing string) (files *tree.Dir, submodules []string, err error) {
-	var changes []tree.Change
-	for line := range strings.FieldsFuncSeq(listing, func(r rune) bool { return r == 0 }) {
-		head, path, _ := strings.Cut(line, "\t")
-		fields := strings.Fields(head)
-		if len(fields) != 4 {
-			return nil, nil, fmt.Errorf("git ls-tree printed %q", line)
-		}
-		if fields[1] == "commit" {
-			if err := tree.CheckPath(path); err != nil {
-				return nil, nil, err
-			}
-			submodules = append(submodules, path)
-			continue
-		}
-		mode, modeErr := strconv.ParseUint(fields[0], 8, 32)
-		id, idErr := format.Parse(fields[2])
-		size, sizeErr := strconv.ParseInt(fields[3], 10, 64)
-		if errors.Join(modeErr, idErr, sizeErr) != nil {
-			return nil, nil, fmt.Errorf("the repository lacks the content of %q; check the commit out once, or run git fsck", path)
-		}
-		changes = append(changes, tree.Change{Path: path, Mode: tree.Mode(mode), ID: id, Size: size})
+func (c *checkout) listCommit(ctx context.Context, commit tree.ID) (files *tree.Dir, submodules []string, err error) {
+	index, err := c.main.git.IndexOf(ctx, commit)
+	if err != nil {
+		return nil, nil, err
 	}
-	files, err = tree.Patch(format, nil, changes)
+	var blobs []tree.Change
+	var ids []tree.ID
+	for _, e := range index.Entries {
+		if e.Mode == tree.Gitlink {
+			submodules = append(submodules, e.Path)
+		} else {
+			blobs, ids = append(blobs, tree.Change{Path: e.Path, Mode: e.Mode, ID: e.ID}), append(ids, e.ID)
+		}
+	}
+	var sizes []git.Size
+	err = c.objects.use(func(objects *git.Objects) (err error) {
+		sizes, err = objects.Sizes(context.WithoutCancel(ctx), ids) // its process serves later calls too
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	for i, size := range sizes {
+		if blobs[i].Size = size.Content; size.Kind != "blob" {
+			return nil, nil, fmt.Errorf("the repository lacks the content of %q; check the commit out once to fetch it, or run git fsck", blobs[i].Path)
+		}
+	}
+	files, err = tree.Patch(c.main.git.Format, nil, blobs)
 	return files, submodules, err
 }
 
-// objectReader reads blobs through one git process, which leaves when idle.
+// objectReader keeps a repository's objects open while they are being read.
 type objectReader struct {
 	repo *git.Repo
 
-	mu       sync.Mutex
-	cmd      *exec.Cmd
-	requests io.WriteCloser
-	replies  *bufio.Reader
-	idle     *time.Timer
+	mu      sync.Mutex
+	objects *git.Objects
+	idle    *time.Timer
 }
 
-func (o *objectReader) open(e tree.Entry) (*Content, error) {
+func (o *objectReader) use(do func(*git.Objects) error) (err error) {
+	const linger = 5 * time.Second
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	content, err := o.read(e)
-	if err != nil {
-		o.stopLocked()
-		return nil, fmt.Errorf("read %s from git: %w", e.Name, err)
-	}
-	o.idle.Reset(5 * time.Second)
-	return content, nil
-}
-
-func (o *objectReader) start() (err error) {
-	cmd := git.Command(context.Background(), o.repo.Top, "cat-file", "--batch")
-	if o.requests, err = cmd.StdinPipe(); err != nil {
-		return err
-	}
-	replies, err := cmd.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	o.cmd, o.replies, o.idle = cmd, bufio.NewReader(replies), time.AfterFunc(time.Minute, o.stop)
-	return nil
-}
-
-func (o *objectReader) read(e tree.Entry) (*Content, error) {
-	if o.cmd == nil {
-		if err := o.start(); err != nil {
-			return nil, err
+	if o.objects == nil {
+		if o.objects, err = o.repo.Objects(nil); err != nil {
+			return err
 		}
+		o.idle = time.AfterFunc(linger, o.stop)
 	}
-	name := o.repo.Format.Hex(e.ID)
-	if _, err := io.WriteString(o.requests, name+"\n"); err != nil {
-		return nil, err
-	}
-	header, err := o.replies.ReadString('\n')
-	if err != nil {
-		return nil, err
-	}
-	if header != fmt.Sprintf("%s blob %d\n", name, e.Size) {
-		return nil, fmt.Errorf("it answered %q; run git fsck", header)
-	}
-	content, err := hold(o.replies, e.Size)
-	if err != nil {
-		return nil, err
-	}
-	_, _ = o.replies.Discard(1) // a newline; if it is missing, the next read fails
-	return content, nil
-}
-
-// hold takes size bytes from r, and keeps them on disk if they are many.
-func hold(r io.Reader, size int64) (*Content, error) {
-	if size <= 1<<20 {
-		data := make([]byte, size)
-		_, err := io.ReadFull(r, data)
-		return inMemory(data), err
-	}
-	file, err := namelessFile("")
-	if err != nil {
-		return nil, err
-	}
-	if _, err := io.CopyN(file, r, size); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return &Content{SectionReader: io.NewSectionReader(file, 0, size), release: func() { _ = file.Close() }}, nil
+	defer o.idle.Reset(linger)
+	return do(o.objects)
 }
 
 func (o *objectReader) stop() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.stopLocked()
+	if o.objects != nil {
+		o.idle.Stop()
+		o.objects.Close()
+		o.objects = nil
+	}
 }
 
-func (o *objectReader) stopLocked() {
-	if o.cmd != nil {
-		o.idle.Stop()
-		_ = o.cmd.Process.Kill() // it only reads, and may be in mid-reply
-		_ = o.cmd.Wait()
-		o.cmd = nil
+func (o *objectReader) open(e tree.Entry) (content *Content, err error) {
+	if e.Size > 1<<20 {
+		return o.openLarge(e)
 	}
+	err = o.use(func(objects *git.Objects) error {
+		return objects.Read(context.Background(), []tree.ID{e.ID}, func(_ int, kind string, data []byte) error {
+			if content = inMemory(slices.Clone(data)); kind == "" {
+				return fmt.Errorf("the repository has lost the content of %q; run git fsck", e.Name)
+			}
+			return nil
+		})
+	})
+	return content, err
+}
+
+// openLarge keeps a blob out of memory.
+func (o *objectReader) openLarge(e tree.Entry) (*Content, error) {
+	file, err := namelessFile("")
+	if err != nil {
+		return nil, err
+	}
+	cmd := git.Command(context.Background(), o.repo.Top, "cat-file", "blob", o.repo.Format.Hex(e.ID))
+	cmd.Stdout = file
+	if err := cmd.Run(); err != nil {
+		return nil, errors.Join(fmt.Errorf("copy %q from git to %s: %w", e.Name, os.TempDir(), err), file.Close())
+	}
+	return &Content{SectionReader: io.NewSectionReader(file, 0, e.Size), release: func() { _ = file.Close() }}, nil
 }

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
-	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -83,19 +82,4 @@ func TestWaitChange(t *testing.T) {
 			t.Errorf("after a cancel: %v", err)
 		}
 	}
-}
-
-func FuzzParseListing(f *testing.F) {
-	f.Add("100644 blob 4b825dc642cb6eb9a060e54bf8d69288fbee4904      12\td/a\x00160000 commit 4b825dc642cb6eb9a060e54bf8d69288fbee4904 -\tsub\x00")
-	f.Fuzz(func(t *testing.T, listing string) {
-		files, _, err := parseListing(tree.SHA1, listing)
-		if err != nil {
-			return
-		}
-		for file := range files.Files() {
-			if tree.CheckPath(file.Path) != nil || !file.Mode.IsBlob() {
-				t.Errorf("accepted %+v", file)
-			}
-		}
-	})
 }
