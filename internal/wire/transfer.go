@@ -114,8 +114,9 @@ type KeptFile struct {
 	_ struct{} `cbor:",toarray"`
 	// Change has mode 0 if the job deleted the file.
 	Change tree.Change
-	// Was is the file's ID in the snapshot, or zero if it was not in it.
-	Was tree.ID
+	// Was and WasMode describe the file in the snapshot, and are zero if it was not in it.
+	Was     tree.ID
+	WasMode tree.Mode
 	// Ignored marks a file that no snapshot would hold, and Returned one that matches Job.Return.
 	Ignored, Returned bool
 	// Lost says why the bytes were not kept. It is empty if they were.

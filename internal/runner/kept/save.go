@@ -66,7 +66,7 @@ func Save(jobDir string, from Source) (Summary, error) {
 	for c := range tree.Diff(from.Before, from.After) {
 		file := wire.KeptFile{Change: c, Returned: c.Mode != 0 && s.matches(c.Path)}
 		if was, _ := from.Before.Lookup(c.Path); was.Mode.IsBlob() {
-			file.Was = was.ID
+			file.Was, file.WasMode = was.ID, was.Mode
 		}
 		s.files = append(s.files, file)
 	}

@@ -64,3 +64,8 @@ func Serve(conn *wire.Conn, jobDir string, expected bool) error {
 	}
 	return conn.Flush()
 }
+
+// Discard deletes what Save left in jobDir, if anything.
+func Discard(jobDir string) error {
+	return errors.Join(os.RemoveAll(filepath.Join(jobDir, listFile)), os.RemoveAll(filepath.Join(jobDir, dataFile)))
+}
