@@ -10,6 +10,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/runner/joblog"
+	"github.com/cortexkit/ck-motor/internal/runner/kept"
 )
 
 const (
@@ -62,7 +63,7 @@ func (r *Runner) makeRoom() error {
 	}
 	for _, jobID := range slices.Backward(r.ledger.Ended("")) {
 		if dir := r.jobDir(jobID); diskUse(dir) >= worthDropping {
-			r.log.Warn("dropping a job's output to free disk", "job", jobID, "error", joblog.Discard(dir))
+			r.log.Warn("dropping a job's output to free disk", "job", jobID, "error", errors.Join(joblog.Discard(dir), kept.Discard(dir)))
 			if err = r.workspaces.MakeRoom(); err == nil {
 				break
 			}

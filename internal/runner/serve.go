@@ -54,6 +54,8 @@ func (q request) dispatch(ctx context.Context, frame wire.Frame) error {
 		return handle(ctx, frame, q.drop)
 	case wire.KindLease:
 		return handle(ctx, frame, q.lease)
+	case wire.KindFetch:
+		return handle(ctx, frame, q.fetch)
 	case wire.KindForward:
 		return handle(ctx, frame, q.forward)
 	}

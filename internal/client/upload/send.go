@@ -55,13 +55,14 @@ func Send(ctx context.Context, conn *wire.Conn, peer *Peer, opts Options) (Resul
 	}
 	defer done()
 	u.plan()
+	before := conn.Written()
 	next, err := u.run(ctx)
 	if err == nil && next.Kind != wire.KindFinished && next.Kind != wire.KindFailure {
 		for _, root := range u.roots {
 			root.belief.confirm(root.Root, root.learnt, root.layoutSum)
 		}
 	}
-	return Result{Snapshot: u.snapshot, Bytes: u.bytes, Next: next}, err
+	return Result{Snapshot: u.snapshot, Bytes: conn.Written() - before, Next: next}, err
 }
 
 type upload struct {
@@ -71,7 +72,6 @@ type upload struct {
 	snapshot *snapshot.Snapshot
 	roots    []*root
 	captures int
-	bytes    int64
 }
 
 // root is the state of one checkout's upload, which says what its next round holds.
@@ -205,7 +205,6 @@ func (u *upload) writeOffer(ctx context.Context) error {
 		}
 		out.add(i, r, r.choose(listings[i]))
 	}
-	defer func() { u.bytes += out.packed.Load() }()
 	return out.run(ctx)
 }
 

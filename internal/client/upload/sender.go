@@ -31,7 +31,6 @@ type sender struct {
 	progress func(sent, total int64)
 	parcels  []parcel
 	total    int64
-	packed   atomic.Int64
 
 	mu       sync.Mutex
 	sent     int64
@@ -137,7 +136,6 @@ func (s *sender) writeBatch(index int, b *buffers) error {
 		return nil
 	}
 	b.packed = wire.Compress(b.packed[:0], b.plain)
-	s.packed.Add(int64(len(b.packed)))
 	return s.conn.WriteBatch(index, b.packed)
 }
 

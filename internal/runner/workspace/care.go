@@ -61,11 +61,13 @@ func (s *Store) makeRoom(incoming uint64) error {
 	defer s.cleaning.Unlock()
 	for step := 0; !roomy(); step++ {
 		if step > 0 && !s.evictOldest() {
+			s.opts.Count(contract.Counts{SoftGoalUnmetPasses: 1})
 			break
 		}
 		s.collectAll(true)
 		if err := s.emptyTrash(); err != nil {
 			s.opts.Log.Error("cannot free disk space", "error", err)
+			s.opts.Count(contract.Counts{EvictionFailures: 1})
 		}
 	}
 	if free, floor, err := s.measure(); err == nil && free < floor {
@@ -118,6 +120,7 @@ func (s *Store) evictOldest() (evicted bool) {
 			_ = s.emptyTrash() // the caller tries again, and reports
 			after, _, _ := s.measure()
 			eviction.Bytes = after - min(before, after)
+			s.opts.Count(contract.Counts{Evictions: 1, EvictionBytes: eviction.Bytes})
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.lastEviction = &eviction

@@ -159,9 +159,7 @@ func (s *Store) discard(path string) error {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if s.opts.Forget != nil {
-		s.opts.Forget(path)
-	}
+	s.opts.Forget(path)
 	if err := os.MkdirAll(s.path(trashDir), 0o700); err != nil {
 		return err
 	}

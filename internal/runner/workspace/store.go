@@ -38,6 +38,8 @@ type Options struct {
 	Log    *slog.Logger
 	// Forget, if set, is told of each directory that is about to be deleted.
 	Forget func(dir string)
+	// Count, if set, is told of evictions.
+	Count func(contract.Counts)
 }
 
 // Key names a workspace: a client machine, and a checkout's path on it.
@@ -63,6 +65,12 @@ type Store struct {
 
 // Open finds the workspaces under the root. Only one Store may use a root.
 func Open(opts Options) (*Store, error) {
+	if opts.Forget == nil {
+		opts.Forget = func(string) {}
+	}
+	if opts.Count == nil {
+		opts.Count = func(contract.Counts) {}
+	}
 	s := &Store{opts: opts, boot: bootID(), space: diskSpace, slots: map[Key]*slot{}, repositories: map[string]*repository{}}
 	for _, dir := range []string{workspacesDir, contentDir, trashDir} {
 		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
