@@ -44,10 +44,10 @@ func RoleOf(p testrig.Process) Role {
 		return Module
 	case strings.HasPrefix(args, "runner serve "):
 		return Runner
-	case strings.HasPrefix(args, "runner connect "), strings.HasPrefix(args, "runner install "):
-		return Connector
-	case strings.HasPrefix(args, "runner "):
+	case strings.HasPrefix(args, "runner supervise "):
 		return Supervisor
+	case strings.HasPrefix(args, "runner "):
+		return Connector
 	}
 	return CommandLine
 }
@@ -137,7 +137,7 @@ func (w *World) Logs() string {
 			if err != nil || entry.IsDir() && strings.Count(name, "/") >= deepest {
 				return fs.SkipDir
 			}
-			if entry.Type().IsRegular() && strings.Contains(name, "ck-motor") && strings.HasSuffix(name, ".log") {
+			if entry.Type().IsRegular() && strings.Contains(name, "ck-motor") && (strings.HasSuffix(name, ".log") || strings.HasSuffix(name, ".crash")) {
 				content, _ := os.ReadFile(path)
 				text := string(content)
 				if crash := max(strings.Index(text, "panic: "), strings.Index(text, "fatal error: ")); crash >= 0 {
