@@ -216,14 +216,19 @@ func (v *visit) modeOf(name string, st disk.Stat) Mode {
 	return File
 }
 
-// identify finds a blob's ID, and corrects st to what it read. If the reading
-// must wait for Rules.Admit, the ID is a placeholder and known is false.
+// identify finds a blob's ID, and corrects st to what it read. If the file is
+// not to be read, or not yet, the ID is a placeholder and known is false.
 func (v *visit) identify(it *item, st *disk.Stat) (id ID, known bool, err error) {
 	format, cost := v.tracker.options.Format, Effort(1, st.Size)
 	if st.Kind == disk.Symlink {
 		target, err := v.dir.Readlink(it.name)
 		st.Size = int64(len(target))
 		return format.Sum("blob", target), true, err
+	}
+	if limit := v.tracker.options.MaxStray; limit > 0 && st.Size > limit {
+		if want, _ := v.node.base.Child(it.name); want.Size != st.Size {
+			return placeholder(format, st.Size), false, nil
+		}
 	}
 	if v.lender != nil || !v.admitted {
 		path := Join(v.node.path, it.name)
@@ -236,7 +241,7 @@ func (v *visit) identify(it *item, st *disk.Stat) (id ID, known bool, err error)
 		}
 		if !v.admitted && (v.rules.Tracked == nil || !v.rules.Tracked(path, false)) && v.untracked.Add(cost) > unadmittedEffort {
 			v.putOff.Store(true)
-			return format.Sum("size", binary.AppendVarint(nil, st.Size)), false, nil
+			return placeholder(format, st.Size), false, nil
 		}
 	}
 	file, opened, err := v.dir.File(it.name)
@@ -249,6 +254,9 @@ func (v *visit) identify(it *item, st *disk.Stat) (id ID, known bool, err error)
 	id, err = v.hashFile(file, st.Size)
 	return id, true, err
 }
+
+// placeholder depends on size so that trees with equal IDs have equal sizes.
+func placeholder(f Format, size int64) ID { return f.Sum("size", binary.AppendVarint(nil, size)) }
 
 // hashFile hashes the first size bytes, so a log that keeps growing has a hash too.
 func (p *pass) hashFile(file disk.File, size int64) (ID, error) {

@@ -26,6 +26,9 @@ type Options struct {
 	// Workspace marks a directory that jobs write to, as opposed to a checkout.
 	// Its rules come from Rules.Base, and its ignored files are followed too.
 	Workspace bool
+	// MaxStray, if not zero, is the size above which a file that cannot be
+	// Rules.Base's is not read. It gets an ID that no content has.
+	MaxStray int64
 }
 
 // Tracker keeps the tree of a directory up to date. With the watcher its work is

@@ -399,6 +399,17 @@ func TestWorkspaceReportsWhatATreeCannotShow(t *testing.T) {
 	})
 }
 
+func TestHugeStrayFileIsNotRead(t *testing.T) {
+	base := testrig.Files{"large": "of the snapshot"}
+	f := newFixture(t, newPool(t), Options{Watch: true, Workspace: true, MaxStray: 4}, testrig.Files{"large": base["large"], "core": ""})
+	testrig.Check(t, os.Truncate(f.path("core"), 1<<40))
+	f.refresh()
+	f.setBase(base)
+	if changes := slices.Collect(Diff(f.rules.Base, f.refresh().Tree)); len(changes) != 1 || changes[0].Size != 1<<40 {
+		t.Errorf("changes: %v", changes)
+	}
+}
+
 func TestWrittenFilesAreNotRead(t *testing.T) {
 	f := newFixture(t, newPool(t), Options{Watch: true, Workspace: true}, testrig.Files{"f": "on disk"})
 	claimed := testrig.Files{"f": "claimed"}

@@ -86,6 +86,21 @@ func TestPatchRefuses(t *testing.T) {
 	}
 }
 
+func TestGlobReachesWhatItCovers(t *testing.T) {
+	part := rapid.SampledFrom([]string{"a", "b", "*", "**", "a*", "?", "[ab]", "{a,b}", "{a/b,A}", "{**,b}"})
+	rapid.Check(t, func(t *rapid.T) {
+		glob, path := Glob(strings.Join(rapid.SliceOfN(part, 1, 3).Draw(t, "glob"), "/")), drawPath(t)
+		for dir, _ := Split(path); dir != ""; dir, _ = Split(dir) {
+			if glob.Covers(path) && !glob.Reaches(dir) {
+				t.Fatalf("%q does not reach %q", glob, dir)
+			}
+		}
+	})
+	if Glob("*.db").Reaches("node_modules") || Glob("{a,b}/*/x").Reaches("c/d") {
+		t.Error("a glob leads into directories that it cannot match in")
+	}
+}
+
 func TestEmptyTreeIsGits(t *testing.T) {
 	for format, want := range map[Format]string{
 		SHA1:   "4b825dc642cb6eb9a060e54bf8d69288fbee4904",

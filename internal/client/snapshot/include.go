@@ -2,10 +2,7 @@ package snapshot
 
 import (
 	"fmt"
-	"strings"
 	"sync/atomic"
-
-	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
@@ -24,40 +21,14 @@ func newInclusion(globs []string) *inclusion {
 func (in *inclusion) selects(path string, isDir bool) bool {
 	selected := false
 	for i, glob := range in.globs {
-		if glob = strings.TrimSuffix(glob, "/"); isDir {
-			selected = selected || covers(glob, path) || mayMatchBelow(glob, path)
-		} else if covers(glob, path) {
+		if isDir {
+			selected = selected || tree.Glob(glob).Reaches(path)
+		} else if tree.Glob(glob).Covers(path) {
 			selected = true
 			in.used[i].Store(true)
 		}
 	}
 	return selected
-}
-
-// covers reports whether glob matches path or a directory above it.
-func covers(glob, path string) bool {
-	for ; path != ""; path, _ = tree.Split(path) {
-		if doublestar.MatchUnvalidated(glob, path) {
-			return true
-		}
-	}
-	return false
-}
-
-// mayMatchBelow keeps the tracker out of ignored directories that glob cannot
-// reach. In doubt it says yes.
-func mayMatchBelow(glob, dir string) bool {
-	for name := range strings.SplitSeq(dir, "/") {
-		first, rest, more := strings.Cut(glob, "/")
-		if strings.Contains(first, "**") || !doublestar.ValidatePattern(first) { // braces may span a slash
-			return true
-		}
-		if !more || !doublestar.MatchUnvalidated(first, name) {
-			return false
-		}
-		glob = rest
-	}
-	return true
 }
 
 // unmatched has a line for each glob that has had no effect.
