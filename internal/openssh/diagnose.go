@@ -35,7 +35,7 @@ func Diagnose(host, stderr string) Diagnosis {
 	}
 	try := "`ssh " + host + " true`"
 	switch {
-	case says("REMOTE HOST IDENTIFICATION HAS CHANGED", "REVOKED HOST KEY"):
+	case says("has changed and you have requested strict checking", "was revoked and you have requested strict checking"):
 		return Diagnosis{HostKey, "If the machine's key was really replaced, remove the old one with `ssh-keygen -R`, then run " + try + ".", true}
 	case says("Host key verification failed"):
 		return Diagnosis{HostKey, "Run " + try + " once, and accept the host key if its fingerprint is right.", true}

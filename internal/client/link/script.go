@@ -57,7 +57,7 @@ func (d dialect) install(name, flags string) string {
 		return windowsCommand("mkdir "+dir, "echo.", ready,
 			`%SystemRoot%\System32\tar.exe -xf - -C `+dir+`&& `+dir+`\ck-motor.exe runner install `+flags, "rmdir /s /q "+dir)
 	}
-	return posixCommand("set -e", "umask 077", "d="+posixBin+"/"+name, `clean() { rm -rf "$d"; }`, "trap clean EXIT",
+	return posixCommand("set -e", "umask 077", "d="+posixBin+"/"+name, `clean() { rm -rf "$d"; }`, "trap clean EXIT", "trap exit HUP PIPE TERM",
 		`mkdir -p "$d"`, "echo", ready,
 		`while read -r line && [ "$line" = "${line#`+wire.WordPayload.Marker()+`}" ]; do :; done`,
 		`cat >"$d"/ck-motor`, `chmod 700 "$d"/ck-motor`, `"$d"/ck-motor runner install `+flags)

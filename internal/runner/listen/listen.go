@@ -45,6 +45,7 @@ type Runner interface {
 // Main runs `ck-motor runner` with args, whose first is connect, serve, relay, install or build, and returns the exit
 // status. open is called once, by the process that holds the instance's lock.
 func Main(args []string, open func(Instance) (Runner, error)) int {
+	resetUmask()
 	err := run(context.Background(), args, open)
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)

@@ -19,3 +19,6 @@ func replace(self, target string) error {
 	}
 	return nil
 }
+
+// resetUmask does nothing: Windows has none.
+func resetUmask() {}

@@ -5,6 +5,7 @@ package listen
 import (
 	"errors"
 	"os"
+	"syscall"
 )
 
 // replace moves the running program to target in one step, with its bytes on disk first.
@@ -18,3 +19,6 @@ func replace(self, target string) error {
 	}
 	return os.Rename(self, target)
 }
+
+// resetUmask keeps whatever a start-up file set from deciding the modes of the runner's files.
+func resetUmask() { syscall.Umask(0o022) }
