@@ -37,11 +37,19 @@ const (
 	keyType       = "ssh-ed25519"
 )
 
-// runtimeDir is the private directory of one agent and its control master.
+// runtimeDir is the private directory of the agent and the first control
+// master, or of one further master.
 // The names are short because a socket's whole path must be.
 type runtimeDir string
 
 const runtimeDirPattern = "a[0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f][0-9a-f]"
+
+func makeRuntimeDir(root string) (runtimeDir, error) {
+	var random [3]byte
+	rand.Read(random[:])
+	dir := filepath.Join(root, "a"+hex.EncodeToString(random[:]))
+	return runtimeDir(dir), os.Mkdir(dir, 0o700)
+}
 
 func (d runtimeDir) agentSocket() string  { return filepath.Join(string(d), "s") }
 func (d runtimeDir) masterSocket() string { return filepath.Join(string(d), "m") }
@@ -60,12 +68,9 @@ type agent struct {
 
 // start serves a in a new directory under root. stopped is called if the agent
 // can no longer accept clients.
-func (a *agent) start(root string, key ed25519.PublicKey, stopped func(error)) error {
-	var random [3]byte
-	rand.Read(random[:])
-	a.dir = runtimeDir(filepath.Join(root, "a"+hex.EncodeToString(random[:])))
+func (a *agent) start(root string, key ed25519.PublicKey, stopped func(error)) (err error) {
 	a.blob = slices.Concat(sshString([]byte(keyType)), sshString(key))
-	if err := os.Mkdir(string(a.dir), 0o700); err != nil {
+	if a.dir, err = makeRuntimeDir(root); err != nil {
 		return err
 	}
 	line := keyType + " " + base64.StdEncoding.EncodeToString(a.blob) + "\n"

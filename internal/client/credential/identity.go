@@ -5,8 +5,10 @@ package credential
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -42,9 +44,12 @@ type Identity struct {
 	attempt chan struct{} // closed when the current or next attempt at start-up ends
 	wanted  chan struct{} // cuts the pause before the next attempt short
 
-	// These are set by start-up and then never change.
-	agent  *agent
-	master master
+	agent *agent // set by start-up, and then never changed
+
+	// routing guards masters, which has one for each destination: the alias,
+	// and each node of a pool. It is nil after Close.
+	routing sync.Mutex
+	masters map[string]*master
 
 	signing sync.Mutex
 }
@@ -53,7 +58,7 @@ type Identity struct {
 func New(options Options) *Identity {
 	i := &Identity{Options: options, attempt: make(chan struct{}), wanted: make(chan struct{}, 1)}
 	i.ctx, i.cancel = context.WithCancel(context.Background())
-	i.master.turn = make(chan struct{}, 1)
+	i.masters = map[string]*master{}
 	return i
 }
 
@@ -68,11 +73,18 @@ func (i *Identity) Close() error {
 	i.mu.Unlock()
 	i.cancel()
 	i.owned.Wait()
-	i.master.stop()
-	if i.agent == nil {
-		return nil
+	i.routing.Lock()
+	defer i.routing.Unlock()
+	var errs []error
+	for _, m := range i.masters {
+		if m.stop(); m.dir != i.agent.dir {
+			errs = append(errs, os.RemoveAll(string(m.dir)))
+		}
 	}
-	return i.agent.stop()
+	if i.masters = nil; i.agent != nil {
+		errs = append(errs, i.agent.stop())
+	}
+	return errors.Join(errs...)
 }
 
 // Health returns the standing fault, if any. started is false until start-up
@@ -186,12 +198,29 @@ func (i *Identity) tryStart() *Fault {
 		return &Fault{AgentStartFailed, err.Error()}
 	}
 	i.agent = a
-	destination, err := resolveAlias(i.ctx)
-	if err != nil {
+	if _, err := i.masterFor(Alias); err != nil {
 		return &Fault{SSHConfigInvalid, err.Error()}
 	}
-	i.master.socket, i.master.options = a.dir.masterSocket(), vaultOptions(a.dir, destination)
 	return nil
+}
+
+// masterFor returns the master for a destination, not necessarily running.
+func (i *Identity) masterFor(host string) (*master, error) {
+	i.routing.Lock()
+	defer i.routing.Unlock()
+	if m := i.masters[host]; m != nil || i.ctx.Err() != nil {
+		return m, i.ctx.Err()
+	}
+	to, err := resolve(i.ctx, host)
+	dir := i.agent.dir
+	if err == nil && host != Alias {
+		dir, err = makeRuntimeDir(i.Root)
+	}
+	if err != nil {
+		return nil, err
+	}
+	i.masters[host] = &master{host: host, dir: dir, options: vaultOptions(i.agent.dir, dir, to), turn: make(chan struct{}, 1)}
+	return i.masters[host], nil
 }
 
 func (i *Identity) agentStopped(err error) { i.latch(&Fault{AgentStopped, err.Error()}) }

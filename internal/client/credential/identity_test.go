@@ -159,10 +159,26 @@ func TestSessionsShareOneMasterWhichIsReplacedWhenItDies(t *testing.T) {
 		t.Fatalf("%d signatures for %v", n, masters)
 	}
 	f.masters()[0].Signal(os.Kill)
-	<-f.master.process.exited
+	<-f.Identity.masters[Alias].process.exited
 	f.mustConnect()
 	if signatures, lookups := f.vault.Calls(vault.Sign), f.vault.Calls(vault.PublicKey); signatures != 2 || lookups != 1 {
 		t.Errorf("%d signatures and %d lookups, want 2 and 1", signatures, lookups)
+	}
+}
+
+func TestEachNodeOfAPoolHasItsOwnMaster(t *testing.T) {
+	f, node := newFixture(t), testrig.NewServer(t, testrig.ServerOptions{})
+	f.client.AddHost("node", node, node.Addr)
+	node.Authorize(f.vault.AuthorizedKey())
+	f.start().mustConnect()
+	cmd, err := f.Command(t.Context(), "ssh://"+node.User+"@"+node.Addr, nil, "echo $HOME")
+	testrig.Check(t, err)
+	if home := testrig.Output(t, cmd); home != node.Home || len(f.masters()) != 2 {
+		t.Errorf("reached %s through %v", home, f.masters())
+	}
+	testrig.Check(t, f.Close())
+	if left, _ := os.ReadDir(f.root); len(left) > 0 || len(f.masters()) > 0 {
+		t.Errorf("left behind: %v, %v", left, f.masters())
 	}
 }
 

@@ -23,9 +23,10 @@ const (
 	masterPoll = 10 * time.Millisecond
 )
 
-// master is the one SSH connection to the runner, a child in the foreground.
+// master is the one SSH connection to a runner, a child in the foreground.
 type master struct {
-	socket  string
+	host    string
+	dir     runtimeDir
 	options []string
 
 	// turn is a lock, held while the master is being started, so that
@@ -51,17 +52,17 @@ func (p *masterProcess) alive() bool {
 }
 
 // failure explains why a master exited before it was ready.
-func (p *masterProcess) failure() error {
+func (p *masterProcess) failure(host string) error {
 	words := p.stderr.or(p.err)
-	diagnosis := openssh.Diagnose(Alias, words)
+	diagnosis := openssh.Diagnose(host, words)
 	e := &link.Error{Reason: contract.Unreachable, Stage: link.StageConnect, Permanent: diagnosis.Permanent}
 	switch diagnosis.Cause {
 	case openssh.HostKey:
-		e.Stage, e.Remedy = link.StageHostKey, "Put the runner's host key in ~/.ssh/known_hosts, under the HostName and Port of "+Alias+"."
+		e.Stage, e.Remedy = link.StageHostKey, "Put the runner's host key in ~/.ssh/known_hosts, under the HostName and Port of "+host+"."
 	case openssh.SignIn:
 		e.Stage, e.Remedy = link.StageSignIn, "Add the public key of "+ID+" to the runner account's authorized_keys."
 	default:
-		e.Remedy = "Check that the runner is up at the HostName and Port of " + Alias + ", with no proxy; restart ck-motor after changing them."
+		e.Remedy = "Check that the runner is up at the HostName and Port of " + host + ", with no proxy; restart ck-motor after changing them."
 	}
 	e.Detail = words + "\n" + e.Remedy
 	return e
@@ -91,19 +92,19 @@ func (m *master) ensure(ctx, life context.Context) error {
 }
 
 func (m *master) listening() bool {
-	_, err := os.Lstat(m.socket)
+	_, err := os.Lstat(m.dir.masterSocket())
 	return err == nil
 }
 
 func (m *master) start(life context.Context) error {
-	if err := os.Remove(m.socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(m.dir.masterSocket()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	ctx, kill := context.WithCancel(life)
 	p := &masterProcess{kill: kill, exited: make(chan struct{})}
 	// A master on a dead link must leave, or every new session would hang on it.
 	liveness := []string{"-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=3"}
-	cmd, err := ssh(ctx, Alias, slices.Concat([]string{"-M", "-N"}, m.options, liveness), "")
+	cmd, err := ssh(ctx, m.host, slices.Concat([]string{"-M", "-N"}, m.options, liveness), "")
 	if err == nil {
 		cmd.Stderr = &p.stderr
 		err = cmd.Start()
@@ -121,7 +122,7 @@ func (m *master) start(life context.Context) error {
 }
 
 func (m *master) await(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, masterTimeout, fmt.Errorf("ssh did not sign in to %s in %s", Alias, masterTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, masterTimeout, fmt.Errorf("ssh did not sign in to %s in %s", m.host, masterTimeout))
 	defer cancel()
 	poll := time.NewTicker(masterPoll)
 	defer poll.Stop()
@@ -129,7 +130,7 @@ func (m *master) await(ctx context.Context) error {
 		select {
 		case <-poll.C:
 		case <-m.process.exited:
-			return m.process.failure()
+			return m.process.failure(m.host)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -163,7 +164,7 @@ func removeOrphans(ctx context.Context, root string, log *slog.Logger) {
 		dir := runtimeDir(filepath.Join(root, entry.Name()))
 		if _, err := os.Lstat(dir.masterSocket()); err == nil {
 			// It fails if that master is already gone.
-			_, _ = askSSH(ctx, append(baseOptions(os.DevNull, "ControlPath="+literal(dir.masterSocket())), "-O", "exit")...)
+			_, _ = askSSH(ctx, Alias, append(baseOptions(os.DevNull, "ControlPath="+literal(dir.masterSocket())), "-O", "exit")...)
 		}
 		if err := os.RemoveAll(string(dir)); err != nil {
 			log.Warn("cannot remove an earlier agent's directory", "error", err)

@@ -29,14 +29,17 @@ func (i *Identity) Command(ctx context.Context, host string, extra []string, rem
 	if _, err := os.Lstat(i.agent.dir.agentSocket()); err != nil {
 		i.agentStopped(err)
 	}
-	err := i.master.ensure(ctx, i.ctx)
+	m, err := i.masterFor(host)
+	if err == nil {
+		err = m.ensure(ctx, i.ctx)
+	}
 	if fault, _ := i.Health(); fault != nil {
 		return nil, fault.refusal()
 	}
 	if err != nil {
 		return nil, err
 	}
-	return ssh(ctx, host, slices.Concat(i.master.options, extra), remote)
+	return ssh(ctx, host, slices.Concat(m.options, extra), remote)
 }
 
 // Override signs in as the SSH config file at this path says, with no vault,
@@ -64,10 +67,10 @@ func ssh(ctx context.Context, host string, options []string, remote string) (*ex
 }
 
 // askSSH runs an ssh that connects to nothing, and returns what it prints.
-func askSSH(ctx context.Context, options ...string) (string, error) {
+func askSSH(ctx context.Context, host string, options ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, localTimeout)
 	defer cancel()
-	cmd, err := ssh(ctx, Alias, options, "")
+	cmd, err := ssh(ctx, host, options, "")
 	if err != nil {
 		return "", err
 	}
@@ -94,13 +97,13 @@ func baseOptions(configFile string, settings ...string) []string {
 	return options
 }
 
-func vaultOptions(dir runtimeDir, to destination) []string {
+func vaultOptions(agent, master runtimeDir, to destination) []string {
 	return append(baseOptions(os.DevNull,
-		"IdentityAgent="+literal(dir.agentSocket()),
+		"IdentityAgent="+literal(agent.agentSocket()),
 		"ControlPersist=no",
-		"ControlPath="+literal(dir.masterSocket()),
+		"ControlPath="+literal(master.masterSocket()),
 		// Unlike -i, this takes an escaped path.
-		"IdentityFile="+literal(dir.publicKey()),
+		"IdentityFile="+literal(agent.publicKey()),
 		"HostName="+literal(to.hostName),
 		"User="+quote(to.user),
 	), "-p", to.port)
@@ -119,10 +122,10 @@ func quote(value string) string {
 // destination is all that is taken from the user's SSH config.
 type destination struct{ hostName, user, port string }
 
-func resolveAlias(ctx context.Context) (destination, error) {
-	out, err := askSSH(ctx, "-G")
+func resolve(ctx context.Context, host string) (destination, error) {
+	out, err := askSSH(ctx, host, "-G")
 	if err != nil {
-		return destination{}, fmt.Errorf("ssh -G %s: %w", Alias, err)
+		return destination{}, fmt.Errorf("ssh -G %s: %w", host, err)
 	}
 	first := func(key string) string {
 		for line := range strings.Lines(out) {
@@ -134,7 +137,7 @@ func resolveAlias(ctx context.Context) (destination, error) {
 	}
 	to := destination{first("hostname"), first("user"), first("port")}
 	if to.hostName == "" || to.user == "" || to.port == "" {
-		return destination{}, fmt.Errorf("ssh -G %s left out the host name, user or port", Alias)
+		return destination{}, fmt.Errorf("ssh -G %s left out the host name, user or port", host)
 	}
 	return to, nil
 }

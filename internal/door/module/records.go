@@ -1,0 +1,111 @@
+package module
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/cortexkit/ck-motor/internal/client"
+	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/door/module/subc"
+)
+
+// recordWriter turns a job's events into the records of one call's stream.
+type recordWriter struct {
+	ctx  context.Context // the call's
+	call *call
+
+	envNotForwarded []string
+	wantsNetwork    bool
+
+	jobID string // known once the job may have reached the runner
+	// directJob is owed to the first record. By the time of that record the
+	// client has stored the secret's hash.
+	directJob *contract.DirectJob
+	buffer    []byte
+}
+
+func (w *recordWriter) emit(event client.Event) error {
+	if err := w.ctx.Err(); err != nil {
+		return err
+	}
+	var record contract.Record
+	switch {
+	case event.Output != nil:
+		output := event.Output.Record()
+		record.Output = &output
+	case event.Started != nil:
+		record.Started = event.Started
+	case event.Submitting != nil:
+		w.own(event.Submitting.Ticket.JobID, event.Submitting.Secret)
+		return nil
+	case event.Accepted != nil:
+		accepted := *event.Accepted
+		accepted.EnvNotForwarded = contract.List(w.envNotForwarded)
+		if !w.wantsNetwork {
+			accepted.Network = ""
+		}
+		record.Accepted = &accepted
+	case event.Result != nil:
+		record.Terminal = deliverable(event.Result.Terminal)
+		if w.call.envelope.Op == contract.OpRun {
+			w.call.refusals.count(event.Result, false)
+			w.own(record.Terminal.JobID, event.Result.Secret)
+		}
+		for _, note := range event.Result.Notes {
+			w.call.log.Info(note, "job", record.Terminal.JobID)
+		}
+	default:
+		// The contract has no record for remarks or progress.
+		if event.Notice.Phase == "" {
+			w.call.log.Info(event.Notice.Text)
+		}
+		return nil
+	}
+	return w.write(record)
+}
+
+// own notes the job of this stream, and gives a direct route its right to it.
+func (w *recordWriter) own(jobID, secret string) {
+	if w.jobID == "" && secret != "" {
+		w.directJob = &contract.DirectJob{JobID: jobID, Secret: secret}
+		w.call.route.remember(jobID)
+	}
+	w.jobID = jobID
+}
+
+func (w *recordWriter) write(record contract.Record) (err error) {
+	record.DirectJob, w.directJob = w.directJob, nil
+	if w.buffer, err = record.AppendJSON(w.buffer[:0]); err != nil {
+		return err
+	}
+	return w.call.conn.Write(w.call.request.Reply(subc.StreamData, w.buffer))
+}
+
+// explain tells a caller whose stream failed how to find its job again.
+func (w *recordWriter) explain(err error) error {
+	if err == nil || w.jobID == "" {
+		return err
+	}
+	return fmt.Errorf("job_id=%s: %w; query exec.status or exec.attach by job_id", w.jobID, err)
+}
+
+// deliverable returns t as a caller must see it. A list of changes too long for
+// a frame is cut short, since the daemon would otherwise drop the outcome too.
+func deliverable(t contract.Terminal) *contract.Terminal {
+	t = t.Conforming()
+	changes := t.WorkspaceChanges
+	if len(changes) == 0 {
+		return &t
+	}
+	const wrapping = 1024 // the frame's header, and a status reply or a secret around the record
+	t.WorkspaceChanges = nil
+	room := subc.MaxReply - wrapping - len(subc.Encode(t))
+	fit := 0
+	for ; fit < len(changes); fit++ {
+		if room -= len(subc.Encode(changes[fit])) + len(","); room < 0 {
+			break
+		}
+	}
+	t.WorkspaceChanges = changes[:fit]
+	return &t
+}
