@@ -1,0 +1,156 @@
+package gitdir
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/cortexkit/ck-motor/internal/git"
+	"github.com/cortexkit/ck-motor/internal/tree"
+)
+
+// maxSmallPacks is how many packs may gather before they are joined. Each costs git an open and a search.
+const maxSmallPacks = 12
+
+// consolidate joins packs of like size, so that their number grows with the
+// logarithm of the uploads. It returns those that are no longer needed.
+func (r *repository) consolidate() (joined []*pack, err error) {
+	for _, f := range []tree.Format{tree.SHA1, tree.SHA256} {
+		packs := slices.DeleteFunc(slices.Clone(r.currentPacks()), func(p *pack) bool { return p.format != f })
+		var total int64
+		for _, p := range packs {
+			total += p.size
+		}
+		// Leave each pack that is larger than all the smaller ones together.
+		for len(packs) > 0 && 2*packs[0].size > total {
+			total, packs = total-packs[0].size, packs[1:]
+		}
+		if len(packs) <= maxSmallPacks {
+			continue
+		}
+		p, err := joinPacks(r.store.tempPack(), packs)
+		if err == nil {
+			err = r.adopt(p)
+		}
+		if err != nil {
+			return joined, err
+		}
+		// If the others held only duplicates, the result is the first again.
+		joined = append(joined, slices.DeleteFunc(packs, func(old *pack) bool { return old.name == p.name })...)
+	}
+	return joined, nil
+}
+
+// joinPacks copies the first entry for each object, without inflating any. Since
+// every delta's base is in its own pack or an earlier one, no cycle can form.
+func joinPacks(path string, packs []*pack) (*pack, error) {
+	f := packs[0].format
+	contents := make([][]packed, len(packs))
+	placed := map[tree.ID]int64{}
+	for i, p := range packs {
+		index, err := os.ReadFile(p.path + indexSuffix)
+		if err != nil {
+			return nil, err
+		}
+		if contents[i], err = decodePackIndex(f, index); err != nil {
+			return nil, err
+		}
+		for _, object := range contents[i] {
+			placed[object.id] = 0
+		}
+	}
+	w, err := newPackWriter(f, path, len(placed))
+	if err != nil {
+		return nil, err
+	}
+	for i, p := range packs {
+		if err := w.copyPack(p, contents[i], placed); err != nil {
+			w.abandon()
+			return nil, err
+		}
+	}
+	return w.finish()
+}
+
+// copyPack adds those objects of p that are not placed yet, and notes their offsets there.
+func (w *packWriter) copyPack(p *pack, objects []packed, placed map[tree.ID]int64) error {
+	file, err := os.Open(p.path + packSuffix)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	byOffset := func(a, b packed) int { return cmp.Compare(a.offset, b.offset) }
+	slices.SortFunc(objects, byOffset)
+	in := bufio.NewReaderSize(file, 256<<10)
+	buf := make([]byte, 32<<10)
+	var at int64
+	for i, object := range objects {
+		if placed[object.id] != 0 {
+			continue
+		}
+		end := p.size - int64(p.format.Size())
+		if i+1 < len(objects) {
+			end = objects[i+1].offset
+		}
+		if _, err := in.Discard(int(object.offset - at)); err != nil || end <= object.offset {
+			return fmt.Errorf("%w: bad offset", errBadPack)
+		}
+		start, _ := in.Peek(int(min(end-object.offset, 20))) // too few bytes fail below
+		header, distance, length := splitEntry(start)
+		base, found := slices.BinarySearchFunc(objects[:i], packed{offset: object.offset - distance}, byOffset)
+		if length == 0 || distance != 0 && !found {
+			return fmt.Errorf("%w: bad entry", errBadPack)
+		}
+		err := w.entry(object.id, func(out io.Writer, offset int64) error {
+			placed[object.id] = offset
+			header = slices.Clone(header)
+			if distance != 0 {
+				header = appendOffset(header, offset-placed[objects[base].id])
+			}
+			_, _ = in.Discard(length) // it was peeked
+			if _, err := out.Write(header); err != nil {
+				return err
+			}
+			rest := end - object.offset - int64(length)
+			n, err := io.CopyBuffer(out, io.LimitReader(in, rest), buf)
+			if err == nil && n != rest {
+				err = fmt.Errorf("%w: it is cut short", errBadPack)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		at = end
+	}
+	return nil
+}
+
+// splitEntry parses the start of a pack entry: the bytes of its type and size, how
+// far back its base is if it says so, and the length of both; 0 if it is malformed.
+func splitEntry(entry []byte) (header []byte, distance int64, length int) {
+	length = 1 + slices.IndexFunc(entry, func(b byte) bool { return b&0x80 == 0 })
+	if length == 0 || entry[0]>>4&7 != typeOffsetDelta {
+		return entry[:length], 0, length
+	}
+	distance, n := git.Offset(entry[length:])
+	if distance == 0 {
+		return nil, 0, 0
+	}
+	return entry[:length], distance, length + n
+}
+
+// appendOffset is the inverse of git.Offset.
+func appendOffset(out []byte, distance int64) []byte {
+	start := len(out)
+	out = append(out, byte(distance&0x7f))
+	for distance >>= 7; distance > 0; distance >>= 7 {
+		distance--
+		out = append(out, 0x80|byte(distance&0x7f))
+	}
+	slices.Reverse(out[start:])
+	return out
+}

@@ -1,0 +1,185 @@
+package gitdir
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cortexkit/ck-motor/internal/git"
+	"github.com/cortexkit/ck-motor/internal/runner/scrub"
+	"github.com/cortexkit/ck-motor/internal/tree"
+	"github.com/cortexkit/ck-motor/internal/wire"
+)
+
+const (
+	dirMode  = 0o755
+	fileMode = 0o644
+
+	gitName   = ".git"
+	indexName = gitName + "/index"
+)
+
+// dotGit is the .git of one repository in a workspace, as it was last written.
+type dotGit struct {
+	top     string
+	state   *state
+	objects string
+	// items has every file and directory, by its slashed path from top.
+	items map[string]*item
+}
+
+type item struct {
+	isDir bool
+	// content is not kept for the index.
+	content string
+	info    fs.FileInfo
+}
+
+// intact reports whether no one has written in the .git.
+func (g *dotGit) intact() bool {
+	for name, it := range g.items {
+		if now, err := os.Lstat(g.top + "/" + name); err != nil || !git.SameState(it.info, now) {
+			return false
+		}
+	}
+	return true
+}
+
+// write makes the .git what s says. A file that is right already keeps its
+// times, since builds watch HEAD and the refs.
+func (g *dotGit) write(ctx context.Context, top *os.Root, s *state, objects string, dir *tree.Dir) error {
+	want := layout(s, objects)
+	if err := g.prune(top, gitName, want); err != nil {
+		return err
+	}
+	names := slices.Sorted(maps.Keys(want))
+	for _, name := range names {
+		var err error
+		switch it := want[name]; {
+		case it.info != nil:
+		case it.isDir:
+			err = top.Mkdir(name, dirMode)
+		case name == indexName:
+			err = writeIndex(ctx, top, s, dir)
+		default:
+			err = top.WriteFile(name, []byte(it.content), fileMode)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// The kernel stamps files from a coarse clock, so a job's write could leave
+	// the times as they are. It cannot repeat a time from the fine one. The index
+	// keeps its own, which git compares with the files', and is only ever replaced.
+	now := time.Now()
+	for _, name := range names {
+		it := want[name]
+		if it.info != nil && !it.isDir {
+			continue
+		}
+		var err error
+		if name != indexName {
+			err = top.Chtimes(name, now, now)
+		}
+		if err == nil {
+			it.info, err = top.Lstat(name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	g.state, g.objects, g.items = s, objects, want
+	return nil
+}
+
+// prune removes all at and below name that is not as wanted, and sets the info of what stays.
+func (g *dotGit) prune(top *os.Root, name string, want map[string]*item) error {
+	info, err := top.Lstat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	it, was := want[name], g.items[name]
+	switch {
+	case it == nil || was == nil || it.isDir != was.isDir || info.Mode() != was.info.Mode():
+	case it.isDir:
+		it.info = info
+		entries, err := fs.ReadDir(top.FS(), name)
+		for i := 0; i < len(entries) && err == nil; i++ {
+			err = g.prune(top, name+"/"+entries[i].Name(), want)
+		}
+		return err
+	case it.content == was.content && git.SameState(was.info, info):
+		it.info = info
+		return nil
+	}
+	return scrub.Remove(top, name)
+}
+
+// layout lists what a .git holds.
+func layout(s *state, objects string) map[string]*item {
+	items := map[string]*item{}
+	add := func(name string, it item) {
+		name = gitName + "/" + name
+		items[name] = &it
+		for name = path.Dir(name); name != "." && items[name] == nil; name = path.Dir(name) {
+			items[name] = &item{isDir: true}
+		}
+	}
+	for _, file := range s.files {
+		if file.Name == "config" {
+			file.Content += runnerConfig(s.Format)
+		}
+		if tree.CheckPath(file.Name) == nil && holdable(file.Name) {
+			add(file.Name, item{content: file.Content})
+		}
+	}
+	var packed, clean strings.Builder
+	for _, ref := range s.refs {
+		// Branches are files, because build scripts name them as inputs; tags are too many.
+		if hex := s.Format.Hex(ref.ID); strings.HasPrefix(ref.Name, "refs/heads/") && holdable(ref.Name) {
+			add(ref.Name, item{content: hex + "\n"})
+		} else {
+			packed.WriteString(hex + " " + ref.Name + "\n")
+		}
+	}
+	add("packed-refs", item{content: "# pack-refs with: sorted \n" + packed.String()})
+	for _, e := range s.exceptions {
+		if e.Clean != (tree.ID{}) {
+			clean.WriteString(s.Format.Hex(e.Clean) + " " + s.Format.Hex(e.ID) + "\n")
+		}
+	}
+	if clean.Len() > 0 {
+		add(wire.GitCleanList, item{content: clean.String()})
+	}
+	add("objects/info/alternates", item{content: objects + "\n"})
+	add("refs/heads", item{isDir: true})
+	// Not the real content, but what decides whether the index is to be written again.
+	add("index", item{content: string(s.Digest[:])})
+	return items
+}
+
+// holdable reports whether a file on this system can have the name.
+func holdable(name string) bool {
+	_, err := filepath.Localize(name)
+	return err == nil && !strings.ContainsAny(name, `"<>|`)
+}
+
+// runnerConfig follows the caller's settings, and so overrides them.
+func runnerConfig(f tree.Format) string {
+	config := git.FormatConfig(f) + "[core]\n\tbare = false\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
+	if runtime.GOOS == "windows" {
+		config += "[core]\n\tfilemode = false\n\tcheckstat = minimal\n\tlongpaths = true\n"
+	}
+	return config
+}
