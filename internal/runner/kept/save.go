@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
-
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -103,31 +101,11 @@ func (s *saver) note(format string, args ...any) {
 // matches reports whether a glob matches the path or a directory above it.
 func (s *saver) matches(path string) (found bool) {
 	for _, glob := range s.Return {
-		for at := path; at != ""; at, _ = tree.Split(at) {
-			if doublestar.MatchUnvalidated(strings.TrimSuffix(glob, "/"), at) {
-				s.matched[glob], found = true, true
-				break
-			}
+		if tree.Glob(glob).Covers(path) {
+			s.matched[glob], found = true, true
 		}
 	}
 	return found
-}
-
-// reaches reports whether a glob could match a file below dir.
-func reaches(glob, dir string) bool {
-	glob = strings.TrimSuffix(glob, "/")
-	for name := range strings.SplitSeq(dir, "/") {
-		part, rest, _ := strings.Cut(glob, "/")
-		// Alternatives may hold slashes, so nothing can be told of them one name at a time.
-		if glob == "" || part == "**" || strings.Contains(part, "{") {
-			return true
-		}
-		if !doublestar.MatchUnvalidated(part, name) {
-			return false
-		}
-		glob = rest
-	}
-	return true
 }
 
 // findIgnored adds the matching files below a directory that the tree does not show.
@@ -150,7 +128,7 @@ func (s *saver) findIgnored(dir disk.Dir, path string, shown *tree.Dir) {
 				c := tree.Change{Path: full, Mode: modeOf(st), Size: st.Size}
 				s.files = append(s.files, wire.KeptFile{Change: c, Ignored: true, Returned: true})
 			}
-		case slices.ContainsFunc(s.Return, func(glob string) bool { return reaches(glob, full) }):
+		case slices.ContainsFunc(s.Return, func(glob string) bool { return tree.Glob(glob).Reaches(full) }):
 			sub, err := dir.Sub(name)
 			if err != nil {
 				s.note("cannot look for files to return in %q: %v", full, err)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/fault"
+	"github.com/cortexkit/ck-motor/internal/runner/kept"
 	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/tree/disk"
 	"github.com/cortexkit/ck-motor/internal/wire"
@@ -46,7 +47,9 @@ func (s *Store) openMirror(sl *slot, name string, r *repository) *mirror {
 	r.users++
 	s.mu.Unlock()
 	m := &mirror{dir: filepath.Join(sl.dir, name), repository: r}
-	m.tracker = s.trackers.Open(tree.Options{Root: m.dir, Format: r.format, CacheFile: m.dir + hashesSuffix, Watch: true, Workspace: true})
+	m.tracker = s.trackers.Open(tree.Options{
+		Root: m.dir, Format: r.format, CacheFile: m.dir + hashesSuffix, Watch: true, Workspace: true, MaxStray: int64(kept.MaxReturned),
+	})
 	if sl.mirrors == nil {
 		sl.mirrors = map[string]*mirror{}
 	}

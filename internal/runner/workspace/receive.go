@@ -46,6 +46,8 @@ type pinnedRoot struct {
 	declared   tree.ID
 	layout     *wire.Layout
 	sketch     []byte
+	// bare says that the repository had no content when the offer came.
+	bare bool
 }
 
 // Release lets go of the snapshot. Call it once, after the answer: it may collect garbage.
@@ -146,7 +148,7 @@ func (r *reception) takeOffer(frame wire.Frame) error {
 		if err != nil {
 			return err
 		}
-		root := &pinnedRoot{path: o.Path, repository: repo, declared: o.Tree, sketch: o.Sketch}
+		root := &pinnedRoot{path: o.Path, repository: repo, declared: o.Tree, sketch: o.Sketch, bare: repo.content.Empty()}
 		r.roots, r.holds = append(r.roots, root), append(r.holds, repo.content.Hold())
 		changes, err := r.conn.ReadListing(o.Format, o.Changes)
 		if err != nil {
@@ -263,7 +265,7 @@ func (r *reception) askForMore(ctx context.Context) (asked bool, err error) {
 	for i, root := range r.roots {
 		n := &need.Roots[i]
 		if root.tree == nil {
-			n.Base, n.Bare = &root.base.ID, root.repository.content.Empty()
+			n.Base, n.Bare = &root.base.ID, root.bare
 			listings[i] = delta.Describe(root.base, root.sketch)
 		} else {
 			listings[i] = root.repository.missing(root.base, root.tree)
