@@ -20,10 +20,11 @@ type follower struct {
 	to     Listener
 	feeder *feeder // nil without input
 
-	// wantAccepted says that the caller is still owed Accepted; beforeAccepted, if set, must return first.
-	wantAccepted   bool
-	beforeAccepted func()
-	detach         bool
+	// wantAccepted says that the caller is still owed Accepted. While it does, stored waits for the job's record
+	// to be written, and accepted is told of the runner's acceptance.
+	wantAccepted     bool
+	stored, accepted func()
+	detach           bool
 	// unrecorded marks a prepare, which neither side stores and so cannot be resumed.
 	unrecorded bool
 	// abandoned is why the client itself broke off the upload.
@@ -188,7 +189,8 @@ func (f *follower) handle(frame wire.Frame) (over bool, err error) {
 
 func (f *follower) accept(accepted wire.Accepted) error {
 	f.wantAccepted = false
-	f.beforeAccepted()
+	f.stored()
+	f.accepted()
 	return f.emit(Event{Accepted: &contract.Accepted{
 		JobID: f.jobID, QueuePosition: accepted.QueuePosition, EnvNotForwarded: []string{},
 		Network: accepted.Network, Platform: accepted.Platform,
@@ -198,7 +200,7 @@ func (f *follower) accept(accepted wire.Accepted) error {
 func (f *follower) finish() error {
 	terminal := &f.result.Terminal
 	if f.wantAccepted {
-		f.beforeAccepted()
+		f.stored()
 		if f.abandoned != nil && terminal.Outcome.Reason == contract.TransferInterrupted {
 			// The runner has the proof, and the client the cause.
 			*terminal = f.abandoned.Terminal(f.jobID)

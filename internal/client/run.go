@@ -17,6 +17,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/fault"
+	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -188,7 +189,7 @@ func (r *run) submit(ctx context.Context, s *stream) error {
 	if r.pool == "" {
 		storing.Go(func() { r.record(r.describe) })
 	}
-	r.submitted, r.beforeAccepted = true, storing.Wait
+	r.submitted, r.stored, r.accepted = true, storing.Wait, r.noteCommits
 
 	began := time.Now()
 	first, err := r.upload(ctx, s)
@@ -227,6 +228,21 @@ func (r *run) upload(ctx context.Context, s *stream) (wire.Frame, error) {
 	})
 	r.result.BytesSent = sent.Bytes
 	return sent.Next, err
+}
+
+// noteCommits remembers on which commits the runner has accepted the workspace.
+func (r *run) noteCommits() {
+	commits := map[string]string{}
+	for i, root := range r.snapshot.Roots {
+		repository := root.Path
+		if i == 0 {
+			repository = r.paths.RepositoryRoot
+		}
+		if len(root.Repos) > 0 && root.Repos[0].Head != (tree.ID{}) {
+			commits[repository] = root.Format.Hex(root.Repos[0].Head)
+		}
+	}
+	r.c.state.SetSnapshot(r.paths.Key, commits)
 }
 
 // isTask reports whether a workspace is at or below one of the worktree roots.
