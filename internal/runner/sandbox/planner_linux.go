@@ -23,9 +23,10 @@ type Planner struct {
 	end     context.CancelFunc
 	surveys sync.WaitGroup
 
-	mu      sync.Mutex
-	view    *view
-	doubted bool
+	mu   sync.Mutex
+	view *view
+	// doubted is when Doubt was last called.
+	doubted time.Time
 	// surveying is closed when the survey under way ends.
 	surveying chan struct{}
 }
@@ -52,7 +53,7 @@ func (p *Planner) Close() {
 func (p *Planner) Doubt() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.doubted = true
+	p.doubted = time.Now()
 }
 
 // startSurvey looks at the account again, logging in unless known is given. The caller holds the lock.
@@ -82,8 +83,7 @@ func (p *Planner) current(ctx context.Context, extra []string) (*view, error) {
 		v := p.view
 		switch {
 		case v == nil:
-		case p.doubted || v.login.at.Before(began) && v.login.seen.Outdated():
-			p.doubted, p.view = false, nil
+		case v.login.at.Before(began) && (v.login.at.Before(p.doubted) || v.login.seen.Outdated()):
 			p.startSurvey(extra, nil)
 		case !slices.Equal(v.extra, extra) || v.at.Before(began) && v.seen.Outdated():
 			p.startSurvey(extra, v.login)
@@ -113,7 +113,7 @@ func (p *Planner) Outdated(plan *Plan, settings *config.Runner) bool {
 	v, doubted := p.view, p.doubted
 	p.mu.Unlock()
 	was := plan.settings
-	return doubted || v != plan.view || v.login.seen.Outdated() || v.seen.Outdated() ||
+	return v != plan.view || v.login.at.Before(doubted) || v.login.seen.Outdated() || v.seen.Outdated() ||
 		!slices.Equal(was.Mounts, settings.Mounts) || !maps.Equal(was.Env, settings.Env) || was.Shell != settings.Shell ||
 		was.TmpSize != settings.TmpSize || was.MaxProcesses != settings.MaxProcesses
 }

@@ -45,8 +45,19 @@ func TestMain(m *testing.M) {
 			os.Exit(1)
 		}
 	}
+	// A runner falls back on its own environment, so that must not name this account's toolchains.
+	realEnv = os.Environ()
+	for _, pair := range realEnv {
+		if name, _, _ := strings.Cut(pair, "="); !strings.HasPrefix(name, "MOTOR_") && !strings.HasPrefix(name, "CK_MOTOR_") && name != "TMPDIR" {
+			_ = os.Unsetenv(name)
+		}
+	}
+	_ = os.Setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
 	os.Exit(m.Run())
 }
+
+// realEnv is the environment that the tests were started with.
+var realEnv []string
 
 const rerunVariable = "MOTOR_TEST_RERUN"
 
@@ -68,6 +79,8 @@ func runAsNobody() error {
 	cmd := exec.Command(copied, slices.DeleteFunc(slices.Clone(os.Args[1:]), func(arg string) bool {
 		return !strings.HasPrefix(arg, "-test.run=") && !strings.HasPrefix(arg, "-test.timeout=") && !strings.HasPrefix(arg, "-test.count=")
 	})...)
+	// The real package managers may be in root's home.
+	cmd.Args = append(cmd.Args, "-test.skip=TestPackageManagers")
 	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)

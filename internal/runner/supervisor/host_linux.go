@@ -216,9 +216,13 @@ func (c *child) handOver(cmd Command, l *launch) error {
 }
 
 // finished follows a result, and the end of the control connection.
-func (c *child) finished(result Result) {
+func (c *child) finished() {
 	c.vacate()
 	c.host.cgroups.remove(c.cgroup)
+}
+
+// heard learns from a result, before anyone else has it.
+func (c *child) heard(result Result) {
 	// A command that was not found may have been added to the PATH by a file that nothing watches.
 	const notFound = 127
 	if result.Outcome == (contract.Outcome{Type: contract.Exit, Code: notFound}) {
@@ -238,7 +242,7 @@ func (c *child) kill() {
 	if c.lifeline != nil {
 		_ = c.lifeline.Close()
 	}
-	c.finished(Result{})
+	c.finished()
 }
 
 // spawned is a child process of the runner.

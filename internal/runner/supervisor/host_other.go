@@ -34,7 +34,8 @@ type child struct{ conn *wire.Conn }
 
 func (*child) fresh() bool                     { return false }
 func (*child) handOver(Command, *launch) error { return errUnsupported }
-func (*child) finished(Result)                 {}
+func (*child) finished()                       {}
+func (*child) heard(Result)                    {}
 func (*child) kill()                           {}
 
 type peer struct{}

@@ -68,8 +68,8 @@ func Adopt(jobDir string) (*Process, error) {
 
 func (p *Process) watchChild(c *child) {
 	defer close(p.left)
-	if p.follow(c.conn) {
-		c.finished(p.result)
+	if p.follow(c.conn, c.heard) {
+		c.finished()
 	} else if p.attached.Err() == nil {
 		c.kill()
 		p.conclude()
@@ -105,7 +105,7 @@ func (p *Process) followAdopted(stream net.Conn) bool {
 	}
 	defer peer.close()
 	conn := wire.NewConn(stream, false)
-	if conn.Send(visit{Purpose: toControl}) == nil && p.follow(conn) {
+	if conn.Send(visit{Purpose: toControl}) == nil && p.follow(conn, func(Result) {}) {
 		return true
 	}
 	_ = stream.Close()
@@ -115,7 +115,7 @@ func (p *Process) followAdopted(stream net.Conn) bool {
 }
 
 // follow serves a control connection to its end, and reports whether the result came.
-func (p *Process) follow(conn *wire.Conn) (complete bool) {
+func (p *Process) follow(conn *wire.Conn, heard func(Result)) (complete bool) {
 	defer conn.Close()
 	defer context.AfterFunc(p.attached, func() { _ = conn.Close() })()
 	p.mu.Lock()
@@ -136,6 +136,7 @@ func (p *Process) follow(conn *wire.Conn) (complete bool) {
 			p.log.Advance(joblog.Progress(latest))
 		case frame.Kind == kindEnded && frame.Decode((*ended)(&p.result)) == nil:
 			complete = true
+			heard(p.result)
 			p.log.End()
 			p.finish()
 		default:
@@ -250,8 +251,10 @@ func (p *Process) Input(offset uint64, bytes []byte) (taken uint64, err error) {
 
 // CloseInput ends the job's stdin. It may be repeated.
 func (p *Process) CloseInput() error {
-	_, err := p.input(wire.Input{EOF: true})
-	return err
+	if _, err := p.input(wire.Input{EOF: true}); !errors.Is(err, errEnded) {
+		return err
+	}
+	return nil
 }
 
 func (p *Process) input(piece wire.Input) (uint64, error) {
@@ -273,10 +276,13 @@ func (p *Process) input(piece wire.Input) (uint64, error) {
 		p.closeFeed()
 	default:
 	}
-	if err := p.feed.Send(piece); err != nil {
-		return 0, err
+	sendErr := p.feed.Send(piece)
+	frame, err := p.feed.Read()
+	if err := errors.Join(sendErr, err); err != nil {
+		return 0, fmt.Errorf("%w: %w", errEnded, err)
 	}
-	answer, err := wire.Expect[wire.Input](p.feed)
+	var answer wire.Input
+	err = frame.Decode(&answer)
 	return answer.Offset, err
 }
 
@@ -304,7 +310,7 @@ func (p *Process) visit(v visit) (net.Conn, error) {
 		return nil, fmt.Errorf("%w: %w", errEnded, err)
 	}
 	if err := wire.NewConn(stream, false).Send(v); err != nil {
-		return nil, errors.Join(err, stream.Close())
+		return nil, errors.Join(errEnded, err, stream.Close())
 	}
 	return stream, nil
 }
