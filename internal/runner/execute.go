@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/fault"
+	"github.com/cortexkit/ck-motor/internal/runner/cache"
 	"github.com/cortexkit/ck-motor/internal/runner/ledger"
 	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
 	"github.com/cortexkit/ck-motor/internal/runner/schedule"
@@ -29,6 +31,7 @@ type execution struct {
 	ticket *schedule.Ticket
 	// workspace is nil until it is acquired, and for an adopted job whose workspace is gone.
 	workspace *workspace.Workspace
+	equipment *cache.Lease
 	setup     time.Duration
 }
 
@@ -39,6 +42,10 @@ func (r *Runner) execute(j *job, pinned *workspace.Pinned) {
 	x.record.TreeHash, x.record.Bytes = pinned.TreeHash, uint64(pinned.Bytes)
 	defer x.release()
 
+	if j.submit.Job.Class == wire.ClassFill {
+		x.fill(pinned)
+		return
+	}
 	spec, process, err := x.start(pinned)
 	switch {
 	case err != nil:
@@ -55,6 +62,7 @@ func (r *Runner) execute(j *job, pinned *workspace.Pinned) {
 }
 
 func (x *execution) release() {
+	x.equipment.Release()
 	if x.workspace != nil {
 		x.workspace.Release()
 	}
@@ -125,13 +133,8 @@ func (x *execution) getReady(pinned *workspace.Pinned) (spec sandbox.Spec, ready
 	if x.progress().phase.Phase != "" {
 		x.notify(wire.Notice{Phase: wire.PhaseSetup, Text: "preparing the workspace"})
 	}
-	options := workspace.AcquireOptions{Task: x.submit.Task, Cwd: x.submit.Cwd}
-	if x.workspace, err = x.r.workspaces.Acquire(x.wanted, x.progress().workspace(), pinned, options); err != nil {
+	if spec, err = x.equip(pinned); err != nil || x.submit.Job.Prepare {
 		return spec, nil, err
-	}
-	spec = sandbox.Spec{Mounts: x.workspace.Mounts(), Home: x.workspace.Home(), Network: x.submit.Job.Network != ""}
-	if x.submit.Job.Prepare {
-		return spec, nil, nil
 	}
 	ready, err = x.r.sandboxes.Take(x.wanted, spec)
 	return spec, ready, err
@@ -148,7 +151,7 @@ func (x *execution) launch(ready *supervisor.Ready, head string) (*supervisor.Pr
 	}
 	return ready.Start(supervisor.Command{
 		JobDir: x.r.jobDir(x.record.JobID), Script: job.Command, Dir: x.submit.Cwd,
-		Env:     append([]string{"CK_REMOTE_SOURCE_COMMIT=" + head}, job.Env...),
+		Env:     slices.Concat([]string{"CK_REMOTE_SOURCE_COMMIT=" + head}, x.equipment.Env, job.Env),
 		Timeout: job.Timeout, Memory: job.Memory, VCPUs: x.record.VCPUs, ExplicitVCPUs: job.VCPUs != nil,
 		Stdin: job.Stdin, TTY: job.TTY, Caller: x.caller, Hold: x.lease,
 	})
@@ -156,6 +159,9 @@ func (x *execution) launch(ready *supervisor.Ready, head string) (*supervisor.Pr
 
 // watch follows a running job to its end, and reports false if the runner left first.
 func (x *execution) watch(process *supervisor.Process) bool {
+	if x.equipment == nil && x.workspace != nil { // The job was adopted.
+		x.equipment = x.r.cache.Resume(x.workspace.Home())
+	}
 	x.advance(func(p *progress) { p.Record, p.process = x.record, process })
 	select {
 	case <-process.Done():

@@ -84,6 +84,7 @@ func (r *Runner) describe(client string) wire.Report {
 		VCPUs: capacity.VCPUs, Memory: capacity.Memory, Disk: r.workspaces.Disk(), Jobs: []wire.JobInfo{},
 	}
 	report.Counts, report.Underused = r.tally.lastHour()
+	report.Repositories = r.cache.Report(client)
 	r.mu.Lock()
 	report.Draining = r.draining
 	r.mu.Unlock()
@@ -91,6 +92,9 @@ func (r *Runner) describe(client string) wire.Report {
 	ranks := map[string]int{}
 	for _, j := range r.liveJobs() {
 		info, rank := j.info(client)
+		if j.submit.Job.Class == wire.ClassFill && info.State != contract.StateRunning {
+			continue // It is in nobody's way.
+		}
 		report.Jobs, ranks[info.JobID] = append(report.Jobs, info), rank
 	}
 	slices.SortStableFunc(report.Jobs, func(a, b wire.JobInfo) int { return cmp.Compare(ranks[a.JobID], ranks[b.JobID]) })
@@ -112,6 +116,8 @@ func (j *job) info(client string) (info wire.JobInfo, rank int) {
 		turn, place := now.ticket.State()
 		if info.WaitingFor = now.phase.Text; turn.Verdict == schedule.Wait {
 			info.WaitingFor, rank = turn.Text, place+1
+		} else if j.submit.Job.Class == wire.ClassFill {
+			info.State, info.Command = contract.StateRunning, "(filling the shared cache)"
 		}
 	case contract.StateRunning:
 		elapsed = max(0, fault.Now().Sub(time.UnixMilli(int64(now.Started.StartedAtMS))))

@@ -14,6 +14,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/build"
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/fault"
+	"github.com/cortexkit/ck-motor/internal/runner/cache"
 	"github.com/cortexkit/ck-motor/internal/runner/ledger"
 	"github.com/cortexkit/ck-motor/internal/runner/listen"
 	"github.com/cortexkit/ck-motor/internal/runner/schedule"
@@ -37,7 +38,10 @@ type Runner struct {
 	scheduler  *schedule.Scheduler
 	workspaces *workspace.Store
 	sandboxes  *supervisor.Pool
+	cache      *cache.Cache
 	tally      tally
+	// fills is false for the embedded runner, which has no time to spare.
+	fills bool
 
 	// life ends at Close, which waits for work.
 	life context.Context
@@ -55,7 +59,7 @@ type Runner struct {
 func Open(instance listen.Instance) (_ listen.Runner, err error) {
 	r := &Runner{
 		root: instance.Root, log: instance.Log, config: config.FollowRunner(config.RunnerPath(), instance.Name),
-		build: build.Current(), started: fault.Now(), jobs: map[string]*job{},
+		build: build.Current(), started: fault.Now(), jobs: map[string]*job{}, fills: !instance.Embedded,
 	}
 	r.life, r.stop = context.WithCancelCause(context.Background())
 	r.scheduler = schedule.New(r.host)
@@ -80,7 +84,10 @@ func Open(instance listen.Instance) (_ listen.Runner, err error) {
 	if r.sandboxes, err = supervisor.NewPool(supervisor.Options{Root: r.root, Config: r.config.Current, Log: r.log}); err != nil {
 		return nil, err
 	}
-	if r.workspaces, err = workspace.Open(workspace.Options{Root: r.root, Config: r.config.Current, Log: r.log, Forget: r.sandboxes.Forget}); err != nil {
+	r.cache = cache.Open(cache.Options{Root: filepath.Join(r.root, "cache"), Sandboxes: r.sandboxes, Log: r.log})
+	if r.workspaces, err = workspace.Open(workspace.Options{
+		Root: r.root, Config: r.config.Current, Log: r.log, Forget: r.sandboxes.Forget, Count: r.tally.add,
+	}); err != nil {
 		return nil, err
 	}
 	if err := r.recover(damaged); err != nil {

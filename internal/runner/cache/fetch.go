@@ -1,0 +1,158 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
+	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
+	"github.com/cortexkit/ck-motor/internal/shell"
+	"github.com/cortexkit/ck-motor/internal/wire"
+)
+
+// fetchRoot is where a fetch finds its recipe's files.
+const fetchRoot = "/run/motor/fetch"
+
+// storeDir holds one tool's downloads for every repository, and a mark for
+// each lock file whose downloads are complete.
+func (c *Cache) storeDir(e *ecosystem) string { return filepath.Join(c.root, "packages", e.tool) }
+
+func (c *Cache) storePart(e *ecosystem, inHome string) string {
+	return filepath.Join(c.storeDir(e), path.Base(inHome))
+}
+
+func (c *Cache) fetchedMark(u unit) string {
+	return filepath.Join(c.storeDir(u.ecosystem), "fetched", u.key)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// addPackages fetches for the units of one tool, and gives the job that tool's store.
+func (e *equipping) addPackages(ctx context.Context, tool *ecosystem) {
+	units := slices.DeleteFunc(slices.Clone(e.units), func(u unit) bool { return u.ecosystem != tool || u.isVendored })
+	if len(units) == 0 {
+		return
+	}
+	e.lease.Env = append(e.lease.Env, tool.env...)
+	if !e.Spec.Network {
+		e.lease.Env = append(e.lease.Env, tool.offlineEnv...)
+	}
+	if units = slices.DeleteFunc(units, func(u unit) bool { return u.needsNothing.Load() }); len(units) == 0 {
+		return
+	}
+	release, _ := e.hold(e.storeDir(tool), true)
+	e.lease.releases = append(e.lease.releases, release)
+
+	var keys []string
+	for _, u := range units {
+		var err error
+		if !exists(e.fetchedMark(u)) {
+			err = e.attempt(ctx, u.key, e.Insist, func() error { return e.fetch(ctx, u) })
+		}
+		switch {
+		case ctx.Err() != nil:
+			return
+		case errors.Is(err, errNoTool):
+			return // A job that needs the tool will say so itself.
+		case err != nil:
+			e.remark("what %s pins could not be fetched, so the job may lack it; `ck-motor prepare` tries again: %v", u, err)
+			keys = append(keys, "")
+		case !u.needsNothing.Load():
+			keys = append(keys, u.key)
+		}
+	}
+	if len(keys) == 0 || !exists(e.storeDir(tool)) {
+		return
+	}
+	slices.Sort(keys)
+	given := digest(keys...)
+	afresh := e.has.Stores[tool.tool] != given
+	for _, inHome := range tool.stores {
+		e.share(ctx, e.storePart(tool, inHome), inHome, afresh)
+	}
+	if afresh && ctx.Err() == nil {
+		e.has.Stores[tool.tool] = given
+		e.save()
+	}
+}
+
+func (e *equipping) fetch(ctx context.Context, u unit) error {
+	r, err := u.plan(u, e.Roots)
+	if err != nil {
+		return err
+	}
+	if len(r.skipped) > 0 {
+		slices.Sort(r.skipped)
+		e.remark("%s pins packages that are not fetched, being from no registry or needing a build; use --net for them: %.500q", u, slices.Compact(r.skipped))
+	}
+	if r.script == "" {
+		u.needsNothing.Store(true)
+		return nil
+	}
+	e.Notify(wire.Notice{Phase: wire.PhaseFetch, Text: "fetching what " + u.String() + " pins"})
+	select {
+	case e.fetching[u.tool] <- struct{}{}:
+		defer func() { <-e.fetching[u.tool] }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if exists(e.fetchedMark(u)) { // by another workspace, while this one waited
+		return nil
+	}
+
+	dir, remove := e.scratch()
+	defer remove()
+	spec, err := e.fetchSandbox(u.ecosystem, dir, r)
+	if err != nil {
+		return err
+	}
+	// The mark must not reach the disk before what it vouches for.
+	script := fmt.Sprintf("%s(\n%s\n) && sync -f ~/%s", checkHosts(r.hosts), r.script, u.stores[0])
+	if err := e.run(ctx, spec, supervisor.Command{Dir: path.Join(fetchRoot, e.Roots[0].Path, u.path), Script: needing(u.tool, script)}); err != nil {
+		return err
+	}
+	return writeFile(e.fetchedMark(u), nil)
+}
+
+// fetchSandbox holds the recipe's files and the tool's store, and nothing of the workspace.
+func (c *Cache) fetchSandbox(tool *ecosystem, dir string, r recipe) (sandbox.Spec, error) {
+	files := filepath.Join(dir, "files")
+	spec := sandbox.Spec{Home: filepath.Join(dir, "home"), Registries: true, Mounts: []sandbox.Mount{{Source: files, Target: fetchRoot, Writable: true}}}
+	errs := []error{os.MkdirAll(spec.Home, 0o700)}
+	for name, content := range r.files {
+		errs = append(errs, writeFile(filepath.Join(files, filepath.FromSlash(path.Clean("/"+name))), content))
+	}
+	for _, inHome := range tool.stores {
+		errs = append(errs, os.MkdirAll(c.storePart(tool, inHome), 0o755))
+		spec.Mounts = append(spec.Mounts, sandbox.Mount{Source: c.storePart(tool, inHome), Target: sandbox.HomePath + "/" + inHome, Writable: true})
+	}
+	return spec, errors.Join(errs...)
+}
+
+// checkHosts is a script that fails unless the account's settings, which only
+// the sandbox has, hold a URL on each of the hosts.
+func checkHosts(hosts []string) string {
+	var script strings.Builder
+	for _, host := range hosts {
+		fmt.Fprintf(&script, `{ cat ~/.cargo/config.toml ~/.config/uv/uv.toml; env | grep -E '^(CARGO|UV)_'; } 2>/dev/null | grep -qF -e %s -e %s || { echo %s; exit 1; }`+"\n",
+			shell.Quote("//"+host+"/"), shell.Quote("@"+host+"/"),
+			shell.Quote(host+" is not one of the runner's registries; to allow it, put its URL in ~/.cargo/config.toml or ~/.config/uv/uv.toml there"))
+	}
+	return script.String()
+}
+
+func writeFile(path string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, content, 0o644)
+}

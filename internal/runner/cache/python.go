@@ -1,0 +1,134 @@
+package cache
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/cortexkit/ck-motor/internal/shell"
+)
+
+func uv() *ecosystem {
+	return &ecosystem{
+		tool: "uv", marker: "uv.lock", pins: []string{".python-version"},
+		vendored:   holds(".venv"),
+		stores:     []string{".cache/uv"},
+		plan:       planUV,
+		env:        []string{"UV_LINK_MODE=copy"},
+		offlineEnv: []string{"UV_OFFLINE=1"},
+		setup:      "uv sync --frozen", makes: ".venv",
+	}
+}
+
+type uvLock struct {
+	RequiresPython string      `toml:"requires-python"`
+	Packages       []uvPackage `toml:"package"`
+}
+
+type uvPackage struct {
+	Name   string `toml:"name"`
+	Source struct {
+		Registry  string `toml:"registry"`
+		Editable  string `toml:"editable"`
+		Virtual   string `toml:"virtual"`
+		Directory string `toml:"directory"`
+		Path      string `toml:"path"`
+	} `toml:"source"`
+	Wheels []struct {
+		URL string `toml:"url"`
+	} `toml:"wheels"`
+}
+
+// planUV gives uv the lock file under a pyproject.toml of our own, since the
+// real one can name an interpreter to download. It takes wheels only: building
+// anything else runs its code. Each install goes to a place that no Python then
+// starts in, which would run the wheels' .pth files.
+func planUV(u unit, from checkouts) (recipe, error) {
+	root, dir := from[0], path.Join(from[0].Path, u.path)
+	var lock uvLock
+	if err := root.decode(path.Join(u.path, u.marker), toml.Unmarshal, &lock); err != nil {
+		return recipe{}, err
+	}
+	r := recipe{files: map[string][]byte{dir + "/pyproject.toml": []byte("[tool.uv.workspace]\nmembers = []\n")}}
+	sync := []string{"uv", "sync", "--frozen", "--no-build", "--all-packages"}
+	var backends []string
+	wheels := false
+	for _, p := range lock.Packages {
+		if !madeOf(p.Name, "._-") {
+			return r, fmt.Errorf("%.64q is not a package's name", p.Name)
+		}
+		local := cmp.Or(p.Source.Editable, p.Source.Directory, p.Source.Virtual, p.Source.Path)
+		if local == "" && r.reachWheels(p) {
+			wheels = true
+			continue
+		}
+		sync = append(sync, "--no-install-package", p.Name)
+		switch {
+		case local == "":
+			r.skipped = append(r.skipped, p.Name)
+		case p.Source.Virtual == "" && p.Source.Path == "":
+			backends = append(backends, buildBackend(root, path.Join(u.path, local))...)
+		}
+		if local == "." && madeOf("v"+lock.RequiresPython, ".,*<>=!~ ") {
+			r.files[dir+"/pyproject.toml"] = fmt.Appendf(nil, "[project]\nname = %q\nversion = '0'\nrequires-python = %q\n", p.Name, lock.RequiresPython)
+		}
+	}
+	if version, _ := root.read(path.Join(u.path, ".python-version")); strings.Trim(string(version), "0123456789.\r\n") == "" && len(version) > 0 {
+		r.files[dir+"/.python-version"] = version
+	}
+
+	var steps []string
+	if len(backends) > 0 {
+		// They are in no lock file, but the project cannot be installed without them.
+		steps = append(steps, "uv pip install --only-binary :all: --target ~/backends "+shell.Join(slices.Compact(slices.Sorted(slices.Values(backends)))...))
+	}
+	if wheels {
+		// Extras or groups that conflict cannot all be had at once.
+		steps = append(steps, fmt.Sprintf("{ UV_PROJECT_ENVIRONMENT=~/all %[1]s --all-extras --all-groups || UV_PROJECT_ENVIRONMENT=~/default %[1]s; }", shell.Join(sync...)))
+	}
+	if len(steps) > 0 {
+		r.script = "export UV_PYTHON_DOWNLOADS=never UV_COMPILE_BYTECODE=0 UV_LINK_MODE=symlink UV_HTTP_RETRIES=1\n" + strings.Join(steps, " && ")
+	}
+	var err error
+	r.files[dir+"/uv.lock"], err = root.read(path.Join(u.path, u.marker))
+	return r, err
+}
+
+func (r *recipe) reachWheels(p uvPackage) bool {
+	if len(p.Wheels) == 0 || !r.reach(p.Source.Registry, "pypi.org") {
+		return false
+	}
+	for _, wheel := range p.Wheels {
+		if !r.reach(wheel.URL, "files.pythonhosted.org") {
+			return false
+		}
+	}
+	return true
+}
+
+// buildBackend returns the requirements, by name and version only, of building
+// the package in dir. It returns none if the tree has no such package.
+func buildBackend(root Root, dir string) []string {
+	var project struct {
+		BuildSystem struct {
+			Requires []string `toml:"requires"`
+		} `toml:"build-system"`
+	}
+	if root.decode(path.Join(dir, "pyproject.toml"), toml.Unmarshal, &project) != nil {
+		return nil
+	}
+	requires := project.BuildSystem.Requires
+	if requires == nil {
+		return []string{"setuptools"}
+	}
+	if slices.ContainsFunc(requires, func(name string) bool { return strings.HasPrefix(name, "hatchling") }) {
+		requires = append(requires, "editables") // which it asks for only in mid-build
+	}
+	return slices.DeleteFunc(requires, func(requirement string) bool {
+		return !madeOf(requirement, `._-,*<>=!~ []();'"`) || strings.HasPrefix(strings.ReplaceAll(requirement, "-", "_"), "uv_build")
+	})
+}

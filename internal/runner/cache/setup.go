@@ -1,0 +1,65 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"path"
+	"path/filepath"
+
+	"github.com/cortexkit/ck-motor/internal/config"
+	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
+	"github.com/cortexkit/ck-motor/internal/wire"
+)
+
+// setupDone is a setup that succeeded in a workspace.
+type setupDone struct {
+	// Key names the script and the lock files that it ran for.
+	Key string `json:"key"`
+	// Made is a directory that it left. It runs again if that has gone.
+	Made string `json:"made,omitempty"`
+}
+
+// setUp runs the project's own setup, or else each unit's default, unless it has
+// run for these lock files.
+func (e *equipping) setUp(ctx context.Context) {
+	switch own := e.survey.project.Setup; {
+	case own.Off || e.survey.projectErr != nil:
+	case own.Script != "":
+		e.runSetup(ctx, config.ProjectFile, "", own.Script, setupDone{Key: digest(own.Script, e.survey.locks)})
+	default:
+		for _, u := range e.units {
+			if u.setup != "" && !u.isVendored {
+				e.runSetup(ctx, u.String(), u.path, needing(u.tool, u.setup), setupDone{u.key, path.Join(u.path, u.makes)})
+			}
+		}
+	}
+}
+
+func (e *equipping) runSetup(ctx context.Context, name, dir, script string, want setupDone) {
+	root := e.Roots[0]
+	isThere := func(made string) bool { return made == "" || exists(filepath.Join(root.Dir, made)) }
+	if done := e.has.Setups[name]; done.Key == want.Key && isThere(done.Made) || ctx.Err() != nil {
+		return
+	}
+	// Any edit may be the one that mends a setup, so only an unchanged tree waits.
+	err := e.attempt(ctx, digest(e.Spec.Home, name, string(root.Tree.ID[:])), e.Insist, func() error {
+		e.Notify(wire.Notice{Phase: wire.PhaseSetup, Text: "running the setup for " + name})
+		if _, was := e.has.Setups[name]; was {
+			// An install that is cut short leaves neither the old nor the new.
+			delete(e.has.Setups, name)
+			e.save()
+		}
+		e.lease.RanSetup = true
+		return e.run(ctx, e.lease.Spec, supervisor.Command{Dir: path.Join(root.Path, dir), Script: script, Env: e.lease.Env})
+	})
+	switch {
+	case err == nil:
+		if !isThere(want.Made) {
+			want.Made = ""
+		}
+		e.has.Setups[name] = want
+		e.save()
+	case ctx.Err() == nil && !errors.Is(err, errNoTool):
+		e.remark("the setup for %s failed, and the job runs without it: %v", name, err)
+	}
+}

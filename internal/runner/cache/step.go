@@ -1,0 +1,156 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/runner/joblog"
+	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
+	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
+)
+
+// stepTimeout bounds one fetch or one setup, and fillTimeout one fill.
+const (
+	stepTimeout = 15 * time.Minute
+	fillTimeout = 2 * time.Hour
+)
+
+// noTool is the status with which a step says that the runner lacks its tool.
+const noTool = 96
+
+var errNoTool = errors.New("the tool is not on the runner's PATH")
+
+// needing makes a script end with errNoTool if tool is absent.
+func needing(tool, script string) string {
+	return fmt.Sprintf("command -v %s >/dev/null || exit %d\n%s", tool, noTool, script)
+}
+
+// scratch returns a new directory that a crash does not leave behind for good.
+func (c *Cache) scratch() (dir string, remove func()) {
+	dir = filepath.Join(c.root, "steps", rand.Text())
+	return dir, func() { c.remove(dir) }
+}
+
+// run runs one script in a sandbox to its end. The error of one that failed
+// holds the last of its output. The end of ctx stops it.
+func (c *Cache) run(ctx context.Context, spec sandbox.Spec, cmd supervisor.Command) error {
+	var remove func()
+	cmd.JobDir, remove = c.scratch()
+	defer remove()
+	cmd.VCPUs, cmd.Timeout = 1, cmp.Or(cmd.Timeout, stepTimeout)
+	ready, err := c.sandboxes.Take(ctx, spec)
+	if err != nil {
+		return err
+	}
+	process, err := ready.Start(cmd)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = process.Cancel() })() // If it fails the timeout remains.
+	switch result := process.Wait(); {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case result.Killed == contract.KilledDeadline:
+		return fmt.Errorf("it was stopped after %v%s", cmd.Timeout, lastOutput(ctx, cmd.JobDir))
+	case result.Outcome == contract.Outcome{Type: contract.Exit}:
+		return nil
+	case result.Outcome == contract.Outcome{Type: contract.Exit, Code: noTool}:
+		return errNoTool
+	case result.Outcome.Type == contract.Signal:
+		return fmt.Errorf("signal %d ended it%s", result.Outcome.Signal, lastOutput(ctx, cmd.JobDir))
+	default:
+		return fmt.Errorf("%s %d%s", result.Outcome.Type, result.Outcome.Code, lastOutput(ctx, cmd.JobDir))
+	}
+}
+
+// lastOutput returns the last lines of a step's output, each indented on a line of its own.
+func lastOutput(ctx context.Context, jobDir string) string {
+	const kept = 1500
+	reader := joblog.Open(jobDir, 1)
+	defer reader.Close()
+	var text []byte
+	cut := false
+	for {
+		chunk, err := reader.Next(ctx)
+		if err != nil {
+			break
+		}
+		if text = append(text, chunk.Bytes...); len(text) > kept {
+			text, cut = text[len(text)-kept:], true
+		}
+	}
+	var lines strings.Builder
+	for line := range strings.Lines(strings.ToValidUTF8(string(text), "")) {
+		if line = strings.TrimSpace(line); line != "" && !cut {
+			lines.WriteString("\n  " + withoutPasswords(line))
+		}
+		cut = false
+	}
+	return lines.String()
+}
+
+// withoutPasswords cuts the user information out of the URLs in a tool's words.
+func withoutPasswords(line string) string {
+	parts := strings.Split(line, "://")
+	for i, part := range parts[1:] {
+		authority, _, _ := strings.Cut(part, " ")
+		authority, _, _ = strings.Cut(authority, "/")
+		parts[i+1] = part[strings.LastIndex(authority, "@")+1:]
+	}
+	return strings.Join(parts, "://")
+}
+
+// stopOrphans ends the steps of a runner that died, whose supervisors outlive it.
+func (c *Cache) stopOrphans() {
+	dir := filepath.Join(c.root, "steps")
+	entries, _ := os.ReadDir(dir) // There are none at first.
+	for _, entry := range entries {
+		if process, err := supervisor.Adopt(filepath.Join(dir, entry.Name())); err == nil && process.Cancel() == nil {
+			process.Wait()
+		}
+	}
+	c.remove(dir)
+}
+
+// failure is a step that is not tried again yet.
+type failure struct {
+	err   error
+	count int
+	until time.Time
+}
+
+// attempt runs a step unless it has failed lately, and then repeats that error.
+// The first failure is retried by the next job. After that the pause doubles
+// from ten times what the step took, so a broken step slows few jobs.
+func (c *Cache) attempt(ctx context.Context, key string, insist bool, step func() error) error {
+	const shortest, longest = 5 * time.Second, time.Hour
+	c.mu.Lock()
+	last := c.failures[key]
+	c.mu.Unlock()
+	began := time.Now()
+	if began.Before(last.until) && !insist {
+		return last.err
+	}
+	err := step()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case err == nil:
+		delete(c.failures, key)
+	case ctx.Err() != nil:
+	case last.count == 0:
+		c.failures[key] = failure{err, 1, began}
+	default:
+		pause := min(max(shortest, 10*time.Since(began))<<min(last.count-1, 10), longest)
+		c.failures[key] = failure{err, last.count + 1, time.Now().Add(pause)}
+	}
+	return err
+}
