@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/cortexkit/ck-motor/internal/cli"
+	"github.com/cortexkit/ck-motor/internal/door/module"
 	"github.com/cortexkit/ck-motor/internal/runner"
 	"github.com/cortexkit/ck-motor/internal/runner/listen"
 	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
@@ -20,6 +21,8 @@ func dispatch(args []string) int {
 		return supervisor.Main(args[2:])
 	case len(args) > 0 && args[0] == "runner":
 		return listen.Main(args[1:], runner.Open)
+	case cli.WantsModule(args):
+		return module.Main(args)
 	}
 	return cli.Main(args)
 }
