@@ -11,7 +11,8 @@ import (
 // The kinds of the messages that carry files.
 //
 // An upload is one or more rounds. In each the client sends an Offer, the listing of each root's changes, any batches,
-// Recipes and history, and Sent. The runner answers with a Need, which asks for another round, or goes on with the job.
+// Recipes and history, and Sent. The runner goes on with the job, or asks for another round with a Need,
+// which a GitNeed may come before.
 // An Offer may also cut a round short, when the checkout has changed under the client.
 const (
 	KindOffer Kind = iota + 50

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cortexkit/ck-motor/internal/client/history"
 	"github.com/cortexkit/ck-motor/internal/client/snapshot"
 	"github.com/cortexkit/ck-motor/internal/delta"
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -29,6 +30,8 @@ const (
 // Peer is what one runner is believed to hold. A wrong belief costs time and never makes a wrong tree, because the
 // runner checks every hash and asks for what it lacks. It is safe for concurrent use.
 type Peer struct {
+	history *history.Peer
+
 	mu           sync.Mutex
 	repositories map[repositoryKey]*belief
 }
@@ -39,7 +42,9 @@ type repositoryKey struct {
 }
 
 // NewPeer returns a peer of which nothing is known.
-func NewPeer() *Peer { return &Peer{repositories: map[repositoryKey]*belief{}} }
+func NewPeer() *Peer {
+	return &Peer{history: history.NewPeer(), repositories: map[repositoryKey]*belief{}}
+}
 
 func (p *Peer) belief(root *snapshot.Root) *belief {
 	p.mu.Lock()

@@ -3,11 +3,15 @@
 package upload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cortexkit/ck-motor/internal/client/history"
 	"github.com/cortexkit/ck-motor/internal/client/snapshot"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/delta"
@@ -58,6 +62,7 @@ func Send(ctx context.Context, conn *wire.Conn, peer *Peer, opts Options) (Resul
 	before := conn.Written()
 	next, err := u.run(ctx)
 	if err == nil && next.Kind != wire.KindFinished && next.Kind != wire.KindFailure {
+		u.history.Confirm()
 		for _, root := range u.roots {
 			root.belief.confirm(root.Root, root.learnt, root.layoutSum)
 		}
@@ -72,6 +77,9 @@ type upload struct {
 	snapshot *snapshot.Snapshot
 	roots    []*root
 	captures int
+	history  *history.Exchange
+	// gitNeed is the runner's word on history, until the next round answers it.
+	gitNeed *wire.Frame
 }
 
 // root is the state of one checkout's upload, which says what its next round holds.
@@ -94,7 +102,9 @@ type root struct {
 func (u *upload) take(s *snapshot.Snapshot) {
 	earlier := u.roots
 	u.snapshot, u.roots = s, nil
+	var repos []history.Root
 	for _, r := range s.Roots {
+		repos = append(repos, history.Root{Path: r.Path, Repository: r.Repository, Tree: r.Tree, Repos: r.Repos})
 		layout := &wire.Layout{Ignore: r.Ignore, EmptyDirs: r.EmptyDirs}
 		next := &root{Root: r, belief: u.peer.belief(r), layout: layout, layoutSum: layout.Sum()}
 		if i := slices.IndexFunc(earlier, func(old *root) bool { return old.Path == r.Path && old.belief == next.belief }); i >= 0 {
@@ -102,6 +112,7 @@ func (u *upload) take(s *snapshot.Snapshot) {
 		}
 		u.roots = append(u.roots, next)
 	}
+	u.history = u.peer.history.Begin(repos)
 }
 
 func (u *upload) plan() {
@@ -142,6 +153,12 @@ func (u *upload) run(ctx context.Context) (wire.Frame, error) {
 		got := <-replies
 		if got.err != nil {
 			return wire.Frame{}, errors.Join(writeErr, got.err)
+		}
+		if got.frame.Kind == wire.KindGitNeed {
+			u.gitNeed = &wire.Frame{Kind: got.frame.Kind, Body: slices.Clone(got.frame.Body)}
+			if got.frame, got.err = u.conn.Read(); got.err != nil {
+				return wire.Frame{}, got.err
+			}
 		}
 		if got.frame.Kind != wire.KindNeed {
 			return got.frame, nil
@@ -205,7 +222,29 @@ func (u *upload) writeOffer(ctx context.Context) error {
 		}
 		out.add(i, r, r.choose(listings[i]))
 	}
-	return out.run(ctx)
+	if len(out.parcels) <= 1 {
+		if err := out.run(ctx); err != nil {
+			return err
+		}
+		return u.writeHistory(ctx)
+	}
+	// git packs the history while the files go. A file that has changed must not cut a pack short.
+	var packing errgroup.Group
+	packing.Go(func() error { return u.writeHistory(ctx) })
+	err := out.run(ctx)
+	return cmp.Or(packing.Wait(), err)
+}
+
+func (u *upload) writeHistory(ctx context.Context) (err error) {
+	if need := u.gitNeed; need != nil {
+		u.gitNeed, err = nil, u.history.Answer(ctx, u.conn, *need)
+	} else {
+		err = u.history.Offer(ctx, u.conn)
+	}
+	if _, local := errors.AsType[*history.CaptureError](err); local {
+		return contract.AsRefusal(err, contract.SnapshotFailed)
+	}
+	return err
 }
 
 // choose picks the content that goes with a listing.

@@ -11,6 +11,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/fault"
+	"github.com/cortexkit/ck-motor/internal/runner/scrub"
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
@@ -60,7 +61,7 @@ func (s *Store) makeRoom(incoming uint64) error {
 	s.cleaning.Lock()
 	defer s.cleaning.Unlock()
 	for step := 0; !roomy(); step++ {
-		if step > 0 && !s.evictOldest() {
+		if step > 0 && !s.evictOldest() && !s.history.Sweep(0) {
 			s.opts.Count(contract.Counts{SoftGoalUnmetPasses: 1})
 			break
 		}
@@ -165,8 +166,19 @@ func (s *Store) Sweep() error {
 	return err
 }
 
-// discardOrphans removes the repositories that no workspace and no upload uses.
+// discardOrphans removes the content and history that no workspace and no upload uses.
 func (s *Store) discardOrphans() {
+	// History that was last used well before any workspace was belongs to none.
+	var idle time.Duration
+	s.mu.Lock()
+	for _, sl := range s.slots {
+		if sl.manifest != nil {
+			idle = max(idle, time.Since(sl.used)+time.Minute)
+		}
+	}
+	s.mu.Unlock()
+	s.history.Sweep(idle)
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	needed := map[string]bool{}
@@ -253,7 +265,7 @@ func (s *Store) emptyTrash() error {
 	defer trash.Close()
 	entries, err := fs.ReadDir(trash.FS(), ".")
 	for _, entry := range entries {
-		err = errors.Join(err, removeAll(trash, entry.Name()))
+		err = errors.Join(err, scrub.Remove(trash, entry.Name()))
 	}
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/cortexkit/ck-motor/internal/tree/disk"
 )
@@ -101,32 +100,4 @@ func (c *cursor) replaceWithDir(parent *os.Root, name string) error {
 		}
 	}
 	return makeDir(parent, name)
-}
-
-// removeAll removes an entry, whatever it is and whatever permissions a job left in it.
-func removeAll(dir *os.Root, name string) error {
-	err := dir.RemoveAll(name)
-	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTEMPTY) {
-		unlock(dir, name)
-		err = dir.RemoveAll(name)
-	}
-	return err
-}
-
-// unlock makes every directory at and below an entry writable. What it fails at, the removal after it reports.
-func unlock(parent *os.Root, name string) {
-	if info, err := parent.Lstat(name); err != nil || !info.IsDir() || parent.Chmod(name, dirPermissions) != nil {
-		return
-	}
-	dir, err := parent.OpenRoot(name)
-	if err != nil {
-		return
-	}
-	defer dir.Close()
-	entries, _ := fs.ReadDir(dir.FS(), ".")
-	for _, entry := range entries {
-		if entry.IsDir() {
-			unlock(dir, entry.Name())
-		}
-	}
 }

@@ -56,7 +56,7 @@ func (w *Workspace) Finish(jobDir string, globs []string) (Report, error) {
 		return Report{}, err
 	}
 	before := m.rules.Base
-	report := Report{Changes: []string{}, Untracked: contract.UntrackedFiles{Paths: []string{}}}
+	report := Report{Changes: []string{}, Untracked: contract.UntrackedFiles{Paths: []string{}}, Git: m.git.Changed()}
 	for c := range tree.Diff(before, view.Tree) {
 		report.Changes = append(report.Changes, c.Path)
 		if old, _ := before.Lookup(c.Path); !old.Mode.IsBlob() {

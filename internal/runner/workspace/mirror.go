@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/fault"
+	"github.com/cortexkit/ck-motor/internal/runner/gitdir"
 	"github.com/cortexkit/ck-motor/internal/runner/kept"
 	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/tree/disk"
@@ -34,6 +35,7 @@ type mirror struct {
 	dir        string
 	repository *repository
 	tracker    *tree.Tracker
+	git        *gitdir.Mirror
 	rules      *tree.Rules
 	layout     *wire.Layout
 }
@@ -47,6 +49,7 @@ func (s *Store) openMirror(sl *slot, name string, r *repository) *mirror {
 	r.users++
 	s.mu.Unlock()
 	m := &mirror{dir: filepath.Join(sl.dir, name), repository: r}
+	m.git = gitdir.NewMirror(m.dir, m.dir+gitSuffix)
 	m.tracker = s.trackers.Open(tree.Options{
 		Root: m.dir, Format: r.format, CacheFile: m.dir + hashesSuffix, Watch: true, Workspace: true, MaxStray: int64(kept.MaxReturned),
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/delta"
 	"github.com/cortexkit/ck-motor/internal/runner/content"
+	"github.com/cortexkit/ck-motor/internal/runner/gitdir"
 	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
@@ -32,9 +33,10 @@ type Pinned struct {
 	// Bytes is how much the client sent.
 	Bytes int64
 
-	store *Store
-	slot  *slot
-	roots []*pinnedRoot
+	store   *Store
+	slot    *slot
+	roots   []*pinnedRoot
+	history *gitdir.Pinned
 }
 
 // pinnedRoot is one checkout of an offer.
@@ -52,6 +54,9 @@ type pinnedRoot struct {
 
 // Release lets go of the snapshot. Call it once, after the answer: it may collect garbage.
 func (p *Pinned) Release() {
+	if p.history != nil {
+		p.history.Release()
+	}
 	for _, root := range p.roots {
 		if root.repository.overgrown() && p.store.cleaning.TryLock() {
 			p.store.collect(root.repository, false)
@@ -74,6 +79,7 @@ func (s *Store) releaseRoots(roots []*pinnedRoot) {
 type reception struct {
 	*Pinned
 	conn   *wire.Conn
+	git    *gitdir.Reception
 	offers int
 	// holds keep the pieces of large files, which no tree names until their recipe has come.
 	holds   []func()
@@ -86,11 +92,16 @@ type reception struct {
 // which may be busy. To interrupt it, close conn.
 func (s *Store) Receive(ctx context.Context, conn *wire.Conn, key Key) (*Pinned, error) {
 	r := &reception{Pinned: &Pinned{store: s, slot: s.useSlot(key)}, conn: conn, noDelta: map[tree.ID]bool{}}
+	r.git = s.history.Receive(key.Client)
+	defer r.git.Close()
 	r.storing.SetLimit(content.Workers())
 	err := r.run(ctx)
 	err = errors.Join(r.storing.Wait(), err)
 	for _, release := range r.holds {
 		release()
+	}
+	if err == nil {
+		err = r.pinHistory(ctx)
 	}
 	if err != nil {
 		r.Release()
@@ -98,6 +109,25 @@ func (s *Store) Receive(ctx context.Context, conn *wire.Conn, key Key) (*Pinned,
 	}
 	r.TreeHash = r.roots[0].repository.format.Hex(r.roots[0].tree.ID)
 	return r.Pinned, nil
+}
+
+func (r *reception) pinHistory(ctx context.Context) (err error) {
+	sources := make([]gitdir.Source, len(r.roots))
+	for i, root := range r.roots {
+		sources[i] = gitdir.Source{Tree: root.tree, Blobs: root.repository.content}
+	}
+	if r.history, err = r.git.Finish(ctx, sources); err != nil {
+		return rejectHistory(err)
+	}
+	r.Head = r.history.Head()
+	return nil
+}
+
+func rejectHistory(err error) error {
+	if err == nil || diskFull(err) || errors.Is(err, content.ErrMissing) {
+		return err
+	}
+	return contract.AsRefusal(err, contract.BundleRejected)
 }
 
 func (r *reception) run(ctx context.Context) error {
@@ -114,6 +144,8 @@ func (r *reception) run(ctx context.Context) error {
 			err = r.takeBatch(frame)
 		case frame.Kind == wire.KindRecipe:
 			err = r.takeRecipe(frame)
+		case wire.IsGit(frame.Kind):
+			err = rejectHistory(r.git.Handle(frame))
 		default:
 			if err := errors.Join(frame.Decode(&wire.Sent{}), r.storing.Wait()); err != nil {
 				return err
@@ -275,10 +307,12 @@ func (r *reception) askForMore(ctx context.Context) (asked bool, err error) {
 		n.Listing, n.Layout = len(listings[i]), root.layout == nil
 		asked = asked || *n != wire.RootNeed{}
 	}
-	if !asked {
+	if gitNeed := r.git.Need(); gitNeed != nil {
+		err = r.conn.Write(gitNeed)
+	} else if !asked {
 		return false, nil
 	}
-	err = r.conn.Write(need)
+	err = errors.Join(err, r.conn.Write(need))
 	for i, listing := range listings {
 		err = errors.Join(err, r.conn.WriteListing(r.roots[i].repository.format, listing))
 	}

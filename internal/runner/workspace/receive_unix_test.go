@@ -45,7 +45,7 @@ func TestUploadCostsFollowTheChange(t *testing.T) {
 		p.restartRunner()
 		p.Write(testrig.Files{"new": "after the runner's restart"})
 		p.sync()
-		p.expectCost(1, 2048)
+		p.expectCost(2, 3<<10) // the second round trip is for git's state
 
 		p.restartClient()
 		p.Write(testrig.Files{"pkg3/new": "after the client's restart"})
@@ -115,7 +115,7 @@ func TestLargeFileSendsAboutTheEdit(t *testing.T) {
 	edit(".start"+big[100:], 1)
 	edit(big[:1<<20]+big[2<<20:], 1)
 	p.restartRunner()
-	edit(big[3<<20:]+big[:3<<20], 1)
+	edit(big[3<<20:]+big[:3<<20], 2)
 	p.restartClient()
 	edit(big+"again", 3)
 	if used := diskUse(t, filepath.Join(p.root, contentDir)); used > size+size/10 {

@@ -147,6 +147,7 @@ func (s *Store) empty(sl *slot) (bool, error) {
 	if err := s.discard(sl.dir); err != nil {
 		return false, err
 	}
+	s.history.Forget(sl.key.Client, sl.key.Path)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	had := sl.manifest != nil

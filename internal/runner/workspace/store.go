@@ -19,6 +19,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/runner/gitdir"
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
@@ -49,6 +50,7 @@ type Key struct{ Client, Path string }
 type Store struct {
 	opts     Options
 	trackers *tree.Pool
+	history  *gitdir.Store
 	// boot tells this boot of the machine from others.
 	boot string
 	// space measures the disk. Tests replace it.
@@ -80,6 +82,10 @@ func Open(opts Options) (*Store, error) {
 	if err := errors.Join(s.findSlots(), s.findRepositories()); err != nil {
 		return nil, fmt.Errorf("reading the runner's workspaces: %w", err)
 	}
+	var err error
+	if s.history, err = gitdir.Open(s.path(historyDir), opts.Log); err != nil {
+		return nil, err
+	}
 	s.trackers = tree.NewPool(opts.Log)
 	return s, nil
 }
@@ -89,6 +95,7 @@ func (s *Store) Close() error {
 	s.cleaning.Lock()
 	defer s.cleaning.Unlock()
 	s.trackers.Close()
+	s.history.Close()
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/runner/content"
+	"github.com/cortexkit/ck-motor/internal/runner/gitdir"
 	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
@@ -119,7 +120,7 @@ func (w *Workspace) prepare(ctx context.Context, pinned *Pinned, opts AcquireOpt
 		}
 		done.Mirrors[i].Earlier = nil
 	}
-	w.main = sl.mirrors[mainMirror]
+	w.main, w.mounts = sl.mirrors[mainMirror], append(w.mounts, pinned.history.Mounts()...)
 	w.main.tracker.TakeIgnoredWrites()
 	return s.record(sl, &done)
 }
@@ -174,6 +175,9 @@ func (w *Workspace) fill(ctx context.Context, pinned *Pinned, i int, name string
 		return refuse(contract.TreeHashMismatch, "the runner's tree is %s and the snapshot's is %s", format.Hex(found.ID), format.Hex(root.declared))
 	}
 	root.repository.share(found)
+	if err := m.git.Install(ctx, pinned.history, i, gitdir.Files{Tree: found}); err != nil {
+		return fmt.Errorf("making the .git of %s: %w", root.path, err)
+	}
 	w.mounts = append(w.mounts, sandbox.Mount{Source: m.dir, Target: root.path, Writable: i == 0})
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/runner/content"
+	"github.com/cortexkit/ck-motor/internal/runner/scrub"
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
@@ -86,7 +87,7 @@ func (w *writer) forget() {
 }
 
 // remove removes whatever is at path, if anything is.
-func (w *writer) remove(path string) error { return w.at(path, false, removeAll) }
+func (w *writer) remove(path string) error { return w.at(path, false, scrub.Remove) }
 
 // removeFile removes a file or link, and leaves a directory.
 func (w *writer) removeFile(path string) error {
@@ -140,7 +141,7 @@ func (w *writer) write(file tree.Change, body io.WriterTo) error {
 	return w.at(file.Path, true, func(dir *os.Root, name string) error {
 		err := w.create(dir, name, file.Mode, body)
 		if errors.Is(err, fs.ErrExist) {
-			if err = removeAll(dir, name); err == nil {
+			if err = scrub.Remove(dir, name); err == nil {
 				err = w.create(dir, name, file.Mode, body)
 			}
 		}
