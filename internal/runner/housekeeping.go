@@ -28,6 +28,7 @@ func (r *Runner) keepHouse() {
 	for {
 		// A clock that jumps ahead must not end anything's retention early, so time passes no faster than it ticks.
 		now := time.UnixMilli(min(fault.Now().UnixMilli(), r.started.UnixMilli()+time.Since(booted).Milliseconds()))
+		r.cache.Sweep()
 		if err := errors.Join(r.expireJobs(now), r.workspaces.Sweep()); err != nil {
 			r.log.Error("cannot sweep", "error", err)
 		}

@@ -86,7 +86,7 @@ func Open(instance listen.Instance) (_ listen.Runner, err error) {
 	}
 	r.cache = cache.Open(cache.Options{Root: filepath.Join(r.root, "cache"), Sandboxes: r.sandboxes, Log: r.log})
 	if r.workspaces, err = workspace.Open(workspace.Options{
-		Root: r.root, Config: r.config.Current, Log: r.log, Forget: r.sandboxes.Forget, Count: r.tally.add,
+		Root: r.root, Config: r.config.Current, Log: r.log, Forget: r.sandboxes.Forget, Count: r.tally.add, Spares: r.cache.Idle,
 	}); err != nil {
 		return nil, err
 	}

@@ -48,6 +48,8 @@ func (q request) dispatch(ctx context.Context, frame wire.Frame) error {
 		return handle(ctx, frame, q.status)
 	case wire.KindReportQuery:
 		return handle(ctx, frame, q.report)
+	case wire.KindFillQuery:
+		return handle(ctx, frame, q.fillQuery)
 	case wire.KindDrain:
 		return handle(ctx, frame, q.drain)
 	case wire.KindDrop:

@@ -111,6 +111,9 @@ func (s *Store) remove(sl *slot, why string) bool {
 }
 
 func (s *Store) evictOldest() (evicted bool) {
+	if s.opts.Spares != nil && s.evictSpare(s.opts.Spares()) {
+		return true
+	}
 	for _, sl := range s.idleSlots() {
 		before, _, _ := s.measure()
 		eviction := contract.Eviction{Path: sl.key.Path, EvictedMS: uint64(fault.Now().UnixMilli())}
@@ -119,12 +122,7 @@ func (s *Store) evictOldest() (evicted bool) {
 		})
 		if evicted {
 			_ = s.emptyTrash() // the caller tries again, and reports
-			after, _, _ := s.measure()
-			eviction.Bytes = after - min(before, after)
-			s.opts.Count(contract.Counts{Evictions: 1, EvictionBytes: eviction.Bytes})
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.lastEviction = &eviction
+			s.noteEviction(eviction, before)
 			return true
 		}
 	}

@@ -41,6 +41,8 @@ type Options struct {
 	Forget func(dir string)
 	// Count, if set, is told of evictions.
 	Count func(contract.Counts)
+	// Spares, if set, lists the caches that may go, least recently used first.
+	Spares func() []Spare
 }
 
 // Key names a workspace: a client machine, and a checkout's path on it.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/cortexkit/ck-motor/internal/runner/scrub"
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
@@ -26,5 +27,5 @@ func RemoveAll(dir string) error {
 		return err
 	}
 	defer parent.Close()
-	return removeAll(parent, filepath.Base(dir))
+	return scrub.Remove(parent, filepath.Base(dir))
 }
