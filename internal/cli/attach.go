@@ -151,7 +151,7 @@ func (a *app) attach(cmd *cobra.Command, o attachOptions) error {
 	if _, refused := errors.AsType[*contract.Refusal](err); refused || errors.Is(err, door.ErrNoSuchJob) {
 		return s.record(f, endf(exitRefused, "%v", err))
 	}
-	return s.record(f, f.ending(err))
+	return s.record(f, f.conclude(ctx, err))
 }
 
 func (s *session) status(ctx context.Context, job door.Job) (status contract.JobStatus, err error) {

@@ -77,7 +77,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(flagError)
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.AddCommand(
-		a.runCommand(), a.attachCommand(), a.cancelCommand(), a.psCommand(),
+		a.runCommand(), a.attachCommand(), a.cancelCommand(), a.fetchCommand(), a.psCommand(),
 		a.prepareCommand(), a.dropCommand(), a.drainCommand(false), a.drainCommand(true),
 		a.doctorCommand(), a.serviceCommand(), a.mcpCommand(), a.completionCommand(),
 	)
@@ -141,7 +141,7 @@ func flagError(cmd *cobra.Command, err error) error {
 
 func optionHint(cmd *cobra.Command, typed string) string {
 	if !cmd.HasParent() {
-		return "; options go after the command, as in `ck-motor run --host H -- make`"
+		return "; options go after the command, as in `ck-motor run -q -- make`"
 	}
 	var known []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })

@@ -105,10 +105,6 @@ func (f *follower) finish(result *client.Result) error {
 	for _, note := range result.Notes {
 		f.console.warn(note)
 	}
-	if result.Kept > 0 && !f.route.daemon {
-		f.console.say(fmt.Sprintf("the job changed %s; to bring that back: ck-motor fetch %s",
-			count(result.Kept, "file"), result.Terminal.JobID))
-	}
 	return nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/client"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/door"
+	"github.com/cortexkit/ck-motor/internal/door/service"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -29,6 +30,9 @@ type follower struct {
 
 	accepted atomic.Bool
 	result   atomic.Pointer[client.Result]
+
+	// returned is what became of the files that the job was asked to return.
+	returned *service.Fetched
 
 	// mu guards keyboard, since the stream may be abandoned while it runs.
 	mu       sync.Mutex
@@ -80,15 +84,15 @@ func (f *follower) run(ctx context.Context, req client.Request) ending {
 	} else if proven {
 		return refused(err)
 	}
-	return f.ending(err)
+	return f.conclude(ctx, err)
 }
 
 func (f *follower) attach(ctx context.Context, to client.Listener) error {
 	return f.door.Attach(ctx, f.job, 0, to)
 }
 
-// ending is that of a stream that returned err.
-func (f *follower) ending(err error) ending {
+// conclude gives the ending of a stream that returned err, once the job's files are back.
+func (f *follower) conclude(ctx context.Context, err error) ending {
 	if end, ok := errors.AsType[ending](err); ok {
 		return end
 	}
@@ -96,6 +100,7 @@ func (f *follower) ending(err error) ending {
 	case err != nil:
 		return unknown(fmt.Sprintf("outcome unknown: %v", err), f.jobID())
 	case f.result.Load() != nil:
+		f.collect(ctx, f.result.Load())
 		return endingOf(f.result.Load().Terminal)
 	case f.detach && f.accepted.Load():
 		if _, err := fmt.Fprintln(f.stdout, f.job.JobID); err != nil {

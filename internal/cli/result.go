@@ -10,18 +10,20 @@ import (
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/door/service"
 )
 
 // A resultRecord is the content of --result-file: the terminal record, and what only this side knows.
 type resultRecord struct {
 	contract.Terminal
-	ExitStatus int    `json:"exit_status"`
-	Message    string `json:"message,omitempty"`
-	Host       string `json:"host,omitempty"`
-	RunnerOS   string `json:"runner_os,omitempty"`
-	RunnerArch string `json:"runner_arch,omitempty"`
-	BytesSent  int64  `json:"bytes_sent"`
-	PhasesMS   phases `json:"phases_ms"`
+	ExitStatus int              `json:"exit_status"`
+	Message    string           `json:"message,omitempty"`
+	Host       string           `json:"host,omitempty"`
+	RunnerOS   string           `json:"runner_os,omitempty"`
+	RunnerArch string           `json:"runner_arch,omitempty"`
+	BytesSent  int64            `json:"bytes_sent"`
+	PhasesMS   phases           `json:"phases_ms"`
+	Returned   *service.Fetched `json:"returned,omitempty"`
 }
 
 type phases struct {
@@ -82,7 +84,7 @@ func (s *session) record(f *follower, end ending) ending {
 }
 
 func (f *follower) resultRecord(end ending) resultRecord {
-	record := resultRecord{ExitStatus: end.status, Message: end.line, PhasesMS: phases{Total: milliseconds(time.Since(f.began))}}
+	record := resultRecord{ExitStatus: end.status, Message: end.line, Returned: f.returned, PhasesMS: phases{Total: milliseconds(time.Since(f.began))}}
 	if f.jobID() != "" {
 		record.Host = f.job.Host
 	}

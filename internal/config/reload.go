@@ -45,7 +45,7 @@ func (r *Reloader[T]) Load() (*T, error) {
 	stat, _ := os.Stat(r.path) // A failure that matters is reported by load.
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.settled && SameFile(r.stat, stat) {
+	if r.settled && sameStat(r.stat, stat) {
 		return r.value, r.err
 	}
 	value, err := r.load(r.path)
@@ -63,8 +63,7 @@ func (r *Reloader[T]) Current() *T {
 	return value
 }
 
-// SameFile reports whether two stats show one file, unchanged. nil stands for no file.
-func SameFile(a, b fs.FileInfo) bool {
+func sameStat(a, b fs.FileInfo) bool {
 	if a == nil || b == nil {
 		return a == nil && b == nil
 	}

@@ -59,6 +59,8 @@ func (s *server) dispatch(ctx context.Context, conn *wire.Conn, request wire.Fra
 		return unary(ctx, conn, request, s.drain)
 	case kindDrop:
 		return unary(ctx, conn, request, s.drop)
+	case kindFetch:
+		return unary(ctx, conn, request, s.fetch)
 	case kindExplain:
 		return unary(ctx, conn, request, s.explain)
 	case kindWatch:

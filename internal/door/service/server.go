@@ -36,9 +36,8 @@ type server struct {
 	client *client.Client
 	log    *slog.Logger
 	// leave stops the service, for the reason given.
-	leave context.CancelCauseFunc
-	// watchers is the set of each live *watcher.
-	watchers sync.Map
+	leave    context.CancelCauseFunc
+	watchers watchers
 
 	mu      sync.Mutex
 	sockets map[net.Conn]struct{}
@@ -117,9 +116,7 @@ func (s *server) serve(ctx context.Context, listener net.Listener) {
 
 // pauseAfter waits out a failed accept, such as one for want of descriptors.
 func (s *server) pauseAfter(ctx context.Context, err error) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(100 * time.Millisecond):
+	if sleep(ctx, 100*time.Millisecond) {
 		s.log.Warn("accept failed", "error", err)
 	}
 }

@@ -84,9 +84,7 @@ func (s *stream) resume(ctx context.Context, err error) error {
 		if s.to.Patience > 0 && time.Since(lostAt) > s.to.Patience {
 			return s.door.seeLog(fmt.Errorf("no contact for %s: %w", s.to.Patience, err))
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep(ctx, pause) {
 			return ctx.Err()
 		}
 		pause = min(2*pause, lastPause)
@@ -97,6 +95,16 @@ func (s *stream) resume(ctx context.Context, err error) error {
 		return errors.New(refusal.Error())
 	}
 	return err
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // follow makes one request and emits its events. It returns nil when the listener has had its last.

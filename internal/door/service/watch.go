@@ -2,16 +2,14 @@ package service
 
 import (
 	"context"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/client"
+	"github.com/cortexkit/ck-motor/internal/client/fetch"
 	"github.com/cortexkit/ck-motor/internal/client/snapshot"
-	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
@@ -88,13 +86,13 @@ type watcher struct {
 	own       []string
 	since     *snapshot.Snapshot
 
-	mu sync.Mutex
-	// broughtBack holds each file that motor wrote as it was just after; nil for one that it deleted.
-	broughtBack map[string]fs.FileInfo
+	fetching *sync.RWMutex
+	// broughtBack holds the files that motor has written, by absolute path.
+	broughtBack map[string]tree.Change
 }
 
 func (s *server) watch(ctx context.Context, conn *wire.Conn, call watchCall, asks <-chan client.Input) (err error) {
-	w := &watcher{snapshots: s.client.Snapshots(), broughtBack: map[string]fs.FileInfo{}}
+	w := &watcher{snapshots: s.client.Snapshots(), fetching: &s.watchers.fetching, broughtBack: map[string]tree.Change{}}
 	for _, path := range call.Own {
 		w.own = append(w.own, canonicalAsFarAsItExists(path))
 	}
@@ -104,13 +102,10 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn, call watchCall, ask
 	if w.since, err = w.snapshots.WaitChange(ctx, w.spec, nil); err != nil {
 		return err
 	}
-	s.watchers.Store(w, nil)
-	defer s.watchers.Delete(w)
+	defer s.watchers.add(w)()
 
 	for change := (Change{}); ctx.Err() == nil; change = w.next(ctx) {
-		for _, root := range w.since.Roots {
-			change.Trees = append(change.Trees, root.Tree.ID)
-		}
+		change.Trees = trees(w.since)
 		if err := conn.Send(reply[Change]{change}); err != nil {
 			return err
 		}
@@ -125,40 +120,52 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn, call watchCall, ask
 func (w *watcher) next(ctx context.Context) (change Change) {
 	for change.Count == 0 && ctx.Err() == nil {
 		now, err := w.snapshots.WaitChange(ctx, w.spec, w.since)
-		if err != nil {
-			select {
-			case <-time.After(recheck):
-			case <-ctx.Done():
-			}
-			continue
+		if err == nil {
+			w.settle(ctx, now)
+			change, err = w.look(ctx)
 		}
-		now = w.settle(ctx, now)
-		change, w.since = w.compare(now), now
+		if err != nil {
+			sleep(ctx, recheck)
+		}
 	}
 	return change
 }
 
-func (w *watcher) settle(ctx context.Context, now *snapshot.Snapshot) *snapshot.Snapshot {
-	for began := time.Now(); time.Since(began) < longestBurst; {
-		select {
-		case <-time.After(quiet):
-		case <-ctx.Done():
-			return now
-		}
+func (w *watcher) settle(ctx context.Context, now *snapshot.Snapshot) {
+	for began := time.Now(); time.Since(began) < longestBurst && sleep(ctx, quiet); {
 		later, err := w.snapshots.WaitChange(ctx, w.spec, nil)
-		if err != nil || slices.EqualFunc(now.Roots, later.Roots, func(a, b *snapshot.Root) bool { return a.Tree.ID == b.Tree.ID }) {
-			return now
+		if err != nil || slices.Equal(trees(now), trees(later)) {
+			return
 		}
 		now = later
 	}
-	return now
+}
+
+func trees(s *snapshot.Snapshot) (ids []tree.ID) {
+	for _, root := range s.Roots {
+		ids = append(ids, root.Tree.ID)
+	}
+	return ids
+}
+
+// look moves since to the present, and says what the user changed on the way.
+func (w *watcher) look(ctx context.Context) (Change, error) {
+	w.fetching.Lock()
+	defer w.fetching.Unlock()
+	now, err := w.snapshots.WaitChange(ctx, w.spec, nil)
+	if err != nil {
+		return Change{}, err
+	}
+	change := w.compare(now)
+	w.since = now
+	return change, nil
 }
 
 func (w *watcher) compare(now *snapshot.Snapshot) (change Change) {
 	for i, root := range now.Roots {
 		for file := range tree.Diff(w.since.Roots[i].Tree, root.Tree) {
 			path := filepath.Join(root.Path, file.Path)
-			if slices.Contains(w.own, path) || w.asBroughtBack(path) {
+			if slices.Contains(w.own, path) || w.asBroughtBack(path, file) {
 				continue
 			}
 			if change.Count++; change.First == "" {
@@ -169,28 +176,44 @@ func (w *watcher) compare(now *snapshot.Snapshot) (change Change) {
 	return change
 }
 
-// asBroughtBack reports whether motor wrote the file and nobody has since. It says so once for each write.
-func (w *watcher) asBroughtBack(path string) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// asBroughtBack reports whether motor wrote the file as it is now. It says so once for each write.
+func (w *watcher) asBroughtBack(path string, now tree.Change) bool {
 	then, ours := w.broughtBack[path]
-	if !ours {
-		return false
-	}
 	delete(w.broughtBack, path)
-	now, _ := os.Lstat(path)
-	return config.SameFile(then, now)
+	return ours && then.ID == now.ID
 }
 
-// noteBroughtBack tells the watchers of a checkout which of its files motor has just written or deleted.
-func (s *server) noteBroughtBack(workspace string, paths []string) {
-	for key := range s.watchers.Range {
-		w := key.(*watcher)
-		w.mu.Lock()
-		for _, path := range paths {
-			path = filepath.Join(workspace, path)
-			w.broughtBack[path], _ = os.Lstat(path)
+// watchers keeps files that come back from setting off a watch.
+type watchers struct {
+	// fetching is held for reading by each fetch, so that a watcher can look at a moment when there is none.
+	fetching sync.RWMutex
+
+	// mu guards live. Along with a read lock on fetching, it also guards each watcher's broughtBack.
+	mu   sync.Mutex
+	live []*watcher
+}
+
+func (all *watchers) add(w *watcher) (remove func()) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.live = append(all.live, w)
+	return func() {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		all.live = slices.DeleteFunc(all.live, func(other *watcher) bool { return other == w })
+	}
+}
+
+// overlook runs a fetch, and has the watchers pass over what it wrote.
+func (all *watchers) overlook(bring func() fetch.Result) {
+	all.fetching.RLock()
+	defer all.fetching.RUnlock()
+	result := bring()
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, w := range all.live {
+		for _, file := range result.Written {
+			w.broughtBack[filepath.Join(result.Dir, file.Path)] = file
 		}
-		w.mu.Unlock()
 	}
 }
