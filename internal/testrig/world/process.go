@@ -36,6 +36,8 @@ func RoleOf(p testrig.Process) Role {
 		return SSH
 	case strings.HasPrefix(name, "sshd"):
 		return SSHD
+	case strings.Contains(args, "/ck-motor runner connect "): // the shell that waits for it
+		return Connector
 	case name != "exe" && !strings.HasPrefix(name, "ck-motor"):
 		return Other
 	case strings.HasPrefix(args, "service ") && !strings.HasPrefix(args, "service stop "):
