@@ -85,6 +85,14 @@ func (c *Claim) releaseStarter() error {
 	return errors.Join(debug.SetCrashOutput(crashes, debug.CrashOptions{}), crashes.Close(), silenceStderr())
 }
 
+// Held reports whether some process has the place's Claim.
+func (p Place) Held() bool {
+	lock := flock.New(p.file(".lock"), flock.SetFlag(os.O_RDONLY))
+	defer func() { _ = lock.Close() }()
+	free, err := lock.TryRLock()
+	return !free && !errors.Is(err, fs.ErrNotExist)
+}
+
 // Lost reports whether the directory was removed under this process, which
 // nobody can then reach and which should leave.
 func (c *Claim) Lost() bool {

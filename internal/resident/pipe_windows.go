@@ -103,16 +103,20 @@ func checkServer(conn net.Conn) error {
 	return nil
 }
 
-// listen gives the pipe a new random name, since all users share one namespace
-// for pipes, and leaves that name in the directory.
-func (p Place) listen() (net.Listener, error) {
+func (p Place) listen() (net.Listener, error) { return p.ListenPipe() }
+
+// ListenPipe is Claim.Listen, for a holder of the claim that Connect did not
+// start. The pipe has a new random name, since all users share one namespace
+// for pipes, and that name is left in the directory. Its connections can be
+// closed for writing alone.
+func (p Place) ListenPipe() (net.Listener, error) {
 	sddl, err := ownerOnly("")
 	if err != nil {
 		return nil, err
 	}
 	name := `\\.\pipe\ck-motor-` + rand.Text()
 	listener, err := winio.ListenPipe(name, &winio.PipeConfig{
-		SecurityDescriptor: sddl, InputBufferSize: pipeBuffer, OutputBufferSize: pipeBuffer,
+		SecurityDescriptor: sddl, MessageMode: true, InputBufferSize: pipeBuffer, OutputBufferSize: pipeBuffer,
 	})
 	if err != nil {
 		return nil, err
