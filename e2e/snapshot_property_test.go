@@ -67,7 +67,7 @@ func TestJobSeesTheCheckoutAfterAnyEdits(t *testing.T) {
 			edit.Dir, edit.Env = w.Dir, w.GitCommand().Env
 			testrig.Output(t, edit)
 
-			r := w.Run(snapshotBlobs + "\necho ---; git status --porcelain --untracked-files=all; {\n" + remote + "\n} >/dev/null").OK()
+			r := w.Run(snapshotBlobs + "\necho ---; git status --porcelain --untracked-files=all || exit; {\n" + remote + "\n} >/dev/null").OK()
 			want := w.TreeHash()
 			if r.Terminal.TreeHash == nil || *r.Terminal.TreeHash != want {
 				t.Fatalf("tree_hash is not git's %s: %v", want, r)

@@ -399,6 +399,21 @@ func TestWorkspaceReportsWhatATreeCannotShow(t *testing.T) {
 	})
 }
 
+func TestStamps(t *testing.T) {
+	f := newFixture(t, newPool(t), Options{}, testrig.Files{".gitignore": "*.o", "a/b": "1", "a.c": "2", "a.o": "", "b": "3"})
+	f.refresh()
+	var paths []string
+	f.Stamps(func(path []byte, id ID, stamp disk.Stamp) {
+		paths = append(paths, string(path))
+		if st, err := disk.StatPath(f.path(string(path))); err != nil || st.Stamp != stamp || id == (ID{}) {
+			t.Errorf("%s: %v, %v", path, stamp, err)
+		}
+	})
+	if !slices.Equal(paths, []string{".gitignore", "a.c", "a/b", "b"}) {
+		t.Errorf("paths: %q", paths)
+	}
+}
+
 func TestHugeStrayFileIsNotRead(t *testing.T) {
 	base := testrig.Files{"large": "of the snapshot"}
 	f := newFixture(t, newPool(t), Options{Watch: true, Workspace: true, MaxStray: 4}, testrig.Files{"large": base["large"], "core": ""})

@@ -103,6 +103,19 @@ func (n *node) collect(v *View) {
 	}
 }
 
+func (n *node) stamps(prefix []byte, each func([]byte, ID, disk.Stamp)) {
+	entries := n.dir.entries() // unlike the items, in git's order
+	for i := range entries {
+		switch it := n.find(entries[i].Name); {
+		case it == nil || it.mode == 0:
+		case it.child != nil:
+			it.child.stamps(append(append(prefix, it.name...), '/'), each)
+		default:
+			each(append(prefix, it.name...), it.id, it.stamp)
+		}
+	}
+}
+
 // Ignored is a file or a whole directory that the rules leave out.
 type Ignored struct {
 	Path  string
