@@ -39,6 +39,7 @@ type Client struct {
 	id        string
 	state     *state.Store
 	snapshots *snapshot.Set
+	filler    filler
 	fleet     *fleet.Fleet
 
 	// life ends at Close, which waits for background.
