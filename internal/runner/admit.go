@@ -100,8 +100,12 @@ func (r *Runner) admit(j *job) (err error) {
 		return refuse(contract.RequestRejected, "the job's ID dates from %s, before the runner's records begin; set the caller's clock", minted.UTC())
 	case broken != nil:
 		return refuse(contract.WorkspaceSetupFailed, "%v", broken)
+	case job.Prepare && runtime.GOOS == "windows":
+		return refuse(contract.RequestRejected, "prepare_unsupported")
 	case string(platform) != runtime.GOOS:
 		return refuse(contract.PlatformUnsupported, "the job is for %s and the runner is %s; choose another host or --platform", platform, runtime.GOOS)
+	case cfg.Consents() != nil:
+		return refuse(contract.PlatformUnsupported, "%v", cfg.Consents())
 	case job.Network != "" && job.Network != contract.Outbound:
 		return refuse(contract.NetworkUnsupported, "%q is not a kind of network; the only one is outbound", job.Network)
 	case job.Network != "" && !cfg.Outbound:
