@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"iter"
 	"maps"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -113,15 +112,12 @@ func (v *view) setPublic(name, value string) {
 
 // withoutUsers cuts the user information out of each URL in a list such as GOPROXY's.
 func withoutUsers(list string) string {
-	for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return strings.ContainsRune(`,| "'`, r) }) {
-		if u, err := url.Parse(item); err == nil && u.User != nil {
-			u.User = nil
-			list = strings.ReplaceAll(list, item, u.String())
-		} else if err != nil && strings.Contains(item, "@") {
-			list = strings.ReplaceAll(list, item, "")
-		}
+	parts := strings.Split(list, "://")
+	for i := 1; i < len(parts); i++ {
+		authority, _, _ := strings.Cut(parts[i], "/")
+		parts[i] = parts[i][strings.LastIndexByte(authority, '@')+1:]
 	}
-	return list
+	return strings.Join(parts, "://")
 }
 
 type setting struct{ section, key, value string }

@@ -1,0 +1,109 @@
+package sandbox
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/cortexkit/ck-motor/internal/testrig"
+	"github.com/cortexkit/ck-motor/internal/wire"
+	"golang.org/x/sys/unix"
+)
+
+// What a sandbox shows and stops is tested from inside jobs, in package supervisor.
+
+func TestExplain(t *testing.T) {
+	for _, c := range []struct {
+		err                    error
+		setting, value, remedy string
+	}{
+		{unix.ENOSPC, "user/max_net_namespaces", "0", "user.max_net_namespaces=16384"},
+		{unix.EPERM, "kernel/unprivileged_userns_clone", "0", "kernel.unprivileged_userns_clone=1"},
+		{unix.EACCES, "kernel/apparmor_restrict_unprivileged_userns", "1", "apparmor_parser -r"},
+		{unix.EPERM, "kernel/apparmor_restrict_unprivileged_userns", "0", "seccomp=unconfined"},
+		{unix.ENOSPC, "user/max_user_namespaces", "1000", ""},
+		{unix.ENOENT, "kernel/apparmor_restrict_unprivileged_userns", "1", ""},
+	} {
+		sysctls := t.TempDir()
+		testrig.WriteFiles(t, sysctls, testrig.Files{c.setting: c.value + "\n"})
+		err := explain(c.err, sysctls)
+		obstacle, found := errors.AsType[*Obstacle](err)
+		if !errors.Is(err, c.err) || found != (c.remedy != "") || found && !strings.Contains(obstacle.Remedy, c.remedy) {
+			t.Errorf("%v with %s=%s: %v", c.err, c.setting, c.value, err)
+		}
+	}
+}
+
+func TestTheAppArmorRemedyWritesAProfileForThisProgram(t *testing.T) {
+	program, err := os.Executable()
+	testrig.Check(t, err)
+	printer, _, _ := strings.Cut(appArmorRemedy(), " | sudo ")
+	profile := testrig.Output(t, exec.Command("sh", "-c", printer))
+	if !strings.HasPrefix(profile, "abi <abi/4.0>,\n") || !strings.HasSuffix(profile, `"`+program+"\" flags=(unconfined) {\n  userns,\n}") {
+		t.Fatal(profile)
+	}
+}
+
+func TestCheckLogout(t *testing.T) {
+	const main, kill = "etc/systemd/logind.conf", "[Login]\nKillUserProcesses=yes\n"
+	for name, c := range map[string]struct {
+		files testrig.Files
+		want  wire.Verdict
+	}{
+		"no systemd": {nil, wire.OK},
+		"commented":  {testrig.Files{main: "#KillUserProcesses=yes\n"}, wire.OK},
+		"kills":      {testrig.Files{main: kill}, wire.Warning},
+		"drop-in":    {testrig.Files{main: "KillUserProcesses=no", "usr/lib/systemd/logind.conf.d/a.conf": kill}, wire.Warning},
+		"overridden": {testrig.Files{main + ".d/a.conf": "", "usr/lib/systemd/logind.conf.d/a.conf": kill}, wire.OK},
+		"excluded":   {testrig.Files{main: kill + "KillExcludeUsers=me\n", main + ".d/a.conf": "KillExcludeUsers=root"}, wire.OK},
+		"only":       {testrig.Files{main: "KillOnlyUsers=me"}, wire.Warning},
+	} {
+		root := t.TempDir()
+		testrig.WriteFiles(t, root, c.files)
+		if got := checkLogout(root, account{name: "me", uid: 1000}); got.Verdict != c.want {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+}
+
+func TestRegistrySettingsLoseTheirCredentials(t *testing.T) {
+	got := cargoSources(`[registry]
+token = "secret"
+[source.crates-io]
+replace-with = "x" # secret
+[registries.x]
+index="sparse+https://me:secret@r.test/i/"
+token = "secret"
+[env]
+registry = "secret"
+`)
+	if want := "[source.crates-io]\nreplace-with = \"x\"\n[registries.x]\nindex = \"sparse+https://r.test/i/\"\n"; got != want {
+		t.Errorf("got %q", got)
+	}
+	for list, want := range map[string]string{
+		"https://a:b@x.test|https://token@y.test/p,direct": "https://x.test|https://y.test/p,direct",
+		"https://a:b,c'd%@x.test/@scope":                   "https://x.test/@scope",
+		"https://x.test,https://a@y.test":                  "https://x.test,https://y.test",
+		"-mod=mod -tags=a,b":                               "-mod=mod -tags=a,b",
+	} {
+		if got := withoutUsers(list); got != want {
+			t.Errorf("%s became %s", list, got)
+		}
+	}
+}
+
+func FuzzSettings(f *testing.F) {
+	f.Add("[source.x]\n=\n#", "p@ss, word")
+	f.Fuzz(func(t *testing.T, text, password string) {
+		for line := range strings.Lines(cargoSources(text)) {
+			if key, _, _ := strings.Cut(line, " = "); line[0] != '[' && key != "index" && key != "registry" && key != "replace-with" {
+				t.Fatalf("%q was kept", line)
+			}
+		}
+		if got := withoutUsers("https://me:" + password + "@r.test/"); got != "https://r.test/" && !strings.Contains(password, "/") {
+			t.Fatalf("%q was kept", got)
+		}
+	})
+}
