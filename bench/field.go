@@ -3,6 +3,8 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"os/exec"
 	"slices"
@@ -60,6 +62,12 @@ func (f *field) reach(host string) {
 	}
 }
 
+// only returns the field with just the motors behind these doors.
+func (f *field) only(doors ...string) *field {
+	motors := slices.DeleteFunc(slices.Clone(f.motors), func(m *motor) bool { return !slices.Contains(doors, m.name) })
+	return &field{motors: motors, scripts: f.scripts}
+}
+
 // against lists the motors, then the baselines.
 func (f *field) against(baselines ...contender) []contender {
 	var all []contender
@@ -103,8 +111,8 @@ func (b *bench) roundsOr(usual int) int { return cmp.Or(b.rounds, usual) }
 func verify(contenders []contender, host string, c *corpus) {
 	for _, contender := range contenders {
 		var got strings.Builder
-		contender.run(job{host, c.Dir, "cat " + testrig.Quote(c.edited)}, &got)
-		if got.String() != c.Read(c.edited) {
+		contender.run(job{host, c.Dir, "sha256sum <" + testrig.Quote(c.edited)}, &got)
+		if got.String() != fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(c.Read(c.edited)))) {
 			c.t.Fatalf("%s ran on a stale %s", contender.name, c.edited)
 		}
 	}

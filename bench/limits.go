@@ -24,7 +24,7 @@ func (b *bench) bytesSent() {
 	encoder, err := zstd.NewWriter(nil)
 	testrig.Check(b.t, err)
 	b.eachSize([]string{"medium"}, func(c *corpus) {
-		for _, m := range b.sharedField().motors {
+		for _, m := range b.sharedField().only(serviceDoor, daemonDoor, mcpDoor).motors {
 			m.reach(farHost)
 			count := func(title string, from *corpus, limit int) {
 				m.far.ResetStats()
@@ -51,12 +51,15 @@ func (n *byteCounter) Write(p []byte) (int, error) {
 }
 
 func (b *bench) output() {
+	f := b.sharedField().only(serviceDoor, daemonDoor)
+	if len(f.motors) == 0 {
+		return
+	}
 	// The job prints one file again and again. It is far longer than a compressor's memory.
 	pieces := (b.outputMiB + 63) / 64
 	size := b.outputMiB * mebibyte / pieces
 	dir := testrig.TempDir(b.t)
 	testrig.WriteFiles(b.t, dir, testrig.Files{"random": randomBytes(0, size), "logs": buildLog(size)})
-	f := b.sharedField()
 	for _, m := range f.motors {
 		m.world.Mount(dir)
 	}
@@ -151,6 +154,9 @@ func (b *bench) memory() {
 	b.eachSize([]string{"large"}, func(c *corpus) {
 		second := c.worktree()
 		for _, door := range b.doors {
+			if door == poolDoor {
+				continue // its runners are not the world's own
+			}
 			m := b.newMotor(door)
 			m.reach(nearHost)
 			track := func(c *corpus) [2]int64 {

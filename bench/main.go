@@ -54,6 +54,9 @@ func (b *bench) run() {
 		var err error
 		b.binary, err = world.Build(testrig.TempDir(b.t), world.Variant{})
 		testrig.Check(b.t, err)
+		if slices.Contains(b.doors, mcpDoor) {
+			b.buildMCPServer()
+		}
 	}
 	for _, row := range allRows() {
 		if slices.Contains(b.rows, row.name) {
@@ -74,7 +77,7 @@ func parseFlags() settings {
 	for _, shape := range allShapes() {
 		shapes = append(shapes, shape.name)
 	}
-	s := settings{rows: rows, doors: []string{"service"}, links: []string{"loopback", "40ms"}}
+	s := settings{rows: rows, doors: []string{serviceDoor}, links: []string{"loopback", "40ms"}}
 	listFlag(&s.rows, "rows", "rows to measure, by default all", rows)
 	listFlag(&s.sizes, "sizes", "checkouts, by default those for which a row has a target", shapes)
 	listFlag(&s.doors, "doors", "ways into motor, by default the first", doorNames())

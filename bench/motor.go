@@ -2,24 +2,33 @@ package main
 
 import (
 	"io"
-	"net"
 	"os/exec"
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
-	"github.com/cortexkit/ck-motor/internal/testrig/daemon"
 	"github.com/cortexkit/ck-motor/internal/testrig/world"
 )
 
-func doorNames() []string { return []string{"service", "daemon"} }
+// The doors.
+const (
+	serviceDoor = "service"
+	daemonDoor  = "daemon"
+	mcpDoor     = "mcp"
+	poolDoor    = "pool"
+)
+
+func doorNames() []string { return []string{serviceDoor, daemonDoor, mcpDoor, poolDoor} }
 
 // motor is motor behind one door, in a world of its own.
 type motor struct {
 	contender
-	t      *scope
-	world  *world.World
-	far    *testrig.Link
-	cortex *world.Cortex // nil unless the door is the daemon
-	host   string        // of the link in use; empty while the client is stopped
+	t     *scope
+	world *world.World
+	far   *testrig.Link // unused by the pool, whose nodes have their own
+	// open sends later runs over one link, and starts the client if it is stopped.
+	open func(host string)
+	host string // of the link in use; empty while the client is stopped
+	// config is what the door itself needs in the client's config, with a comma after it.
+	config string
 }
 
 func (b *bench) newMotor(door string) *motor {
@@ -28,38 +37,31 @@ func (b *bench) newMotor(door string) *motor {
 	m.contender = contender{name: door, run: m.commandLine}
 	w.Client.AddHost(nearHost, w.Server, w.Server.Addr)
 	w.Client.AddHost(farHost, w.Server, m.far.Addr)
-	if door == "daemon" {
-		w.Client.AddHost(world.ModuleHost, w.Server, w.Server.Addr, "Include port")
-		m.cortex = w.SetUpCortex(daemon.Options{})
+	m.open = func(host string) { w.Client.Setenv("CK_MOTOR_HOST", host) }
+	switch door {
+	case daemonDoor:
+		m.useDaemon()
+	case mcpDoor:
+		m.useMCP()
+	case poolDoor:
+		m.usePool()
 	}
 	return m
 }
 
 // reach sends later runs over one link, and opens it with a run from the world's own tiny checkout.
 func (m *motor) reach(host string) {
-	if host == m.host {
-		return
+	if host != m.host {
+		m.host = host
+		m.open(host)
+		m.world.Run("true").OK()
 	}
-	m.host = host
-	if m.cortex == nil {
-		m.world.Client.Setenv("CK_MOTOR_HOST", host)
-	} else {
-		// The module has one alias, which it resolves when it starts.
-		_, port, err := net.SplitHostPort(map[string]string{nearHost: m.world.Server.Addr, farHost: m.far.Addr}[host])
-		testrig.Check(m.t, err)
-		m.world.Client.Write(testrig.Files{".ssh/port": "Port " + port + "\n"})
-		m.cortex.StartModule(`"admit_direct_exec": true`)
-		m.cortex.AwaitHealth("")
-	}
-	m.world.Run("true").OK()
 }
 
 // configure replaces the client's config. The next reach starts the client afresh.
 func (m *motor) configure(members string) {
-	m.world.Configure(members)
-	if m.cortex == nil {
-		m.world.Motor("service", "stop").OK()
-	}
+	m.world.Configure(m.config + members)
+	m.world.Motor("service", "stop").OK()
 	m.host = ""
 }
 

@@ -38,12 +38,23 @@ func (r *report) addRace(title, host string, contenders []contender, times sampl
 		took := median(times[i])
 		ratio := float64(fastest) / float64(took)
 		cells := []string{title, host, c.name, milliseconds(took), strings.Join(baselines, ", "), fmt.Sprintf("%.2fx", ratio), "", ""}
-		if want > 0 {
+		if want := doorTarget(c.name, title, want); want > 0 {
 			cells[6], cells[7] = fmt.Sprintf("%gx", want), verdict(ratio >= want)
 		}
 		r.races = append(r.races, cells)
 		log.Print(tableLine(cells))
 	}
+}
+
+// doorTarget is a case's target for one door. A pool adds Nomad's placement, and has a target for warm runs only.
+func doorTarget(door, title string, want float64) float64 {
+	switch {
+	case door != poolDoor:
+		return want
+	case strings.HasPrefix(title, "Warm"):
+		return min(want, 2)
+	}
+	return 0
 }
 
 func (r *report) addLimit(title, door, measured, want string, ok bool) {
