@@ -114,22 +114,20 @@ func confirmFiltered(ctx context.Context, repo *git.Repo, config *git.Config, fi
 		return nil
 	}
 	drivers := filterDrivers(config)
-	if len(drivers) == 0 || !mentionsFilter(repo, config, files) {
-		clear(files)
-		return nil
-	}
-	for paths := range slices.Chunk(slices.Collect(maps.Keys(files)), 200) {
-		out, err := git.Output(ctx, repo.Top, append([]string{"check-attr", "-z", "filter", "--"}, paths...)...)
-		if err != nil {
+	var attributes []git.Attribute
+	if len(drivers) > 0 && mentionsFilter(repo, config, files) {
+		var err error
+		if attributes, err = repo.Attributes(ctx, slices.Collect(maps.Keys(files))); err != nil {
 			return err
 		}
-		for fields := strings.Split(string(out), "\x00"); len(fields) >= 3; fields = fields[3:] {
-			path, driver := fields[0], fields[2]
-			if !slices.Contains(drivers, driver) || filtered(ctx, repo, path, driver) != files[path].index {
-				delete(files, path)
-			}
+	}
+	confirmed := map[string]bool{}
+	for _, a := range attributes {
+		if a.Name == "filter" && slices.Contains(drivers, a.Value) {
+			confirmed[a.Path] = filtered(ctx, repo, a.Path, a.Value) == files[a.Path].index
 		}
 	}
+	maps.DeleteFunc(files, func(path string, _ cleanFile) bool { return !confirmed[path] })
 	return ctx.Err()
 }
 

@@ -14,7 +14,7 @@ import (
 
 // Up to these limits objects travel inside the update, which saves making a pack.
 const (
-	maxInlineObjects = 256
+	maxInlineObjects = 64
 	maxInlineBytes   = 1 << 20
 )
 
