@@ -7,8 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
@@ -64,7 +63,7 @@ func (h Host) Admits(claim Resources) error {
 		detail = fmt.Sprintf("the job claims %d vCPUs; claim from 1 to %d", claim.VCPUs, h.Capacity.VCPUs)
 	case claim.Memory > h.Capacity.Memory:
 		detail = fmt.Sprintf("the job claims %s of memory; claim at most %s",
-			humanize.IBytes(claim.Memory), humanize.IBytes(h.Capacity.Memory))
+			config.Size(claim.Memory), config.Size(h.Capacity.Memory))
 	default:
 		return nil
 	}
@@ -297,7 +296,7 @@ func (s *step) obstacle(e *entry) (Cause, string) {
 			e.Claim.VCPUs, used.VCPUs, capacity.VCPUs, s.ahead)
 	case shared && want.Memory > capacity.Memory:
 		return Memory, fmt.Sprintf("waiting for %s of memory: %s of %s is claimed, %d jobs ahead",
-			humanize.IBytes(e.Claim.Memory), humanize.IBytes(used.Memory), humanize.IBytes(capacity.Memory), s.ahead)
+			config.Size(e.Claim.Memory), config.Size(used.Memory), config.Size(capacity.Memory), s.ahead)
 	case s.closed || e.Class == wire.ClassFill && s.ahead > 0:
 		return Turn, fmt.Sprintf("waiting behind a larger job, %d jobs ahead", s.ahead)
 	case shared && s.host.MemoryShort():
