@@ -1,0 +1,132 @@
+// Package registry serves packages on loopback as Go's, Cargo's, npm's and
+// Python's registries do, and writes the lock files that pin them.
+package registry
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bytes"
+	"compress/gzip"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/cgi"
+	"net/http/httptest"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cortexkit/ck-motor/internal/testrig"
+)
+
+// Password is what the registry asks of npm, so that tests can follow a credential.
+const Password = "registry-password"
+
+// Registry is one server for every kind of package.
+type Registry struct {
+	URL string
+
+	t     testrig.T
+	index *testrig.Checkout // of crates
+
+	mu       sync.Mutex
+	files    map[string][]byte
+	requests int
+	down     bool
+}
+
+// New starts an empty registry.
+func New(t testrig.T) *Registry {
+	t.Helper()
+	r := &Registry{t: t, files: map[string][]byte{}}
+	server := httptest.NewServer(http.HandlerFunc(r.serve))
+	t.Cleanup(server.Close)
+	r.URL = server.URL
+	r.index = testrig.NewCheckout(t, testrig.Files{"config.json": `{"dl":"` + r.URL + `/crates"}`})
+	return r
+}
+
+// Settings returns the files of an account that uses this registry and no other.
+func (r *Registry) Settings() testrig.Files {
+	host := strings.TrimPrefix(r.URL, "http://")
+	return testrig.Files{
+		".config/go/env":     "GOPROXY=" + r.URL + "/go\nGOSUMDB=off\nGOTOOLCHAIN=local\n",
+		".cargo/config.toml": "[source.crates-io]\nreplace-with = \"test\"\n[source.test]\nregistry = \"" + r.URL + "/index\"\n",
+		".npmrc":             "registry=" + r.URL + "/npm/\n//" + host + "/npm/:_authToken=" + Password + "\nupdate-notifier=false\n",
+		".config/uv/uv.toml": "[[index]]\nurl = \"" + r.URL + "/simple\"\ndefault = true\n",
+	}
+}
+
+// Requests counts the requests so far.
+func (r *Registry) Requests() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.requests
+}
+
+// SetDown makes the registry refuse everything, or serve again.
+func (r *Registry) SetDown(down bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.down = down
+}
+
+func (r *Registry) put(path string, content []byte) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.files[path] = content
+}
+
+func (r *Registry) serve(w http.ResponseWriter, request *http.Request) {
+	path := strings.TrimSuffix(request.URL.Path, "/")
+	r.mu.Lock()
+	r.requests++
+	content, found := r.files[path]
+	down := r.down
+	r.mu.Unlock()
+	switch {
+	case down, strings.HasPrefix(path, "/npm/") && request.Header.Get("Authorization") != "Bearer "+Password:
+		http.Error(w, "no", http.StatusForbidden)
+	case strings.HasPrefix(path, "/index/"):
+		git, _ := exec.LookPath("git")
+		backend := cgi.Handler{Path: git, Args: []string{"http-backend"}, Root: "/index", Env: []string{"GIT_PROJECT_ROOT=" + r.index.Path(".git"), "GIT_HTTP_EXPORT_ALL=1"}}
+		body, _ := io.ReadAll(request.Body) // CGI takes no chunked body.
+		request.Body, request.ContentLength, request.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+		backend.ServeHTTP(w, request)
+	case !found:
+		http.NotFound(w, request)
+	default:
+		if strings.HasPrefix(path, "/simple/") {
+			w.Header().Set("Content-Type", "text/html")
+		}
+		_, _ = w.Write(content)
+	}
+}
+
+func (r *Registry) zip(prefix string, files testrig.Files) []byte {
+	var out bytes.Buffer
+	archive := zip.NewWriter(&out)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		file, err := archive.Create(prefix + name)
+		testrig.Check(r.t, err)
+		_, err = io.WriteString(file, files[name])
+		testrig.Check(r.t, err)
+	}
+	testrig.Check(r.t, archive.Close())
+	return out.Bytes()
+}
+
+func (r *Registry) tarball(prefix string, files testrig.Files) []byte {
+	var out bytes.Buffer
+	compressed := gzip.NewWriter(&out)
+	archive := tar.NewWriter(compressed)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		testrig.Check(r.t, archive.WriteHeader(&tar.Header{Name: prefix + name, Mode: 0o644, Size: int64(len(files[name]))}))
+		_, err := io.WriteString(archive, files[name])
+		testrig.Check(r.t, err)
+	}
+	testrig.Check(r.t, archive.Close())
+	testrig.Check(r.t, compressed.Close())
+	return out.Bytes()
+}
