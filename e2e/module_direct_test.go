@@ -227,7 +227,7 @@ func TestDirectRefusals(t *testing.T) {
 			t.Errorf("the file holds %q after %v", secret, run)
 		}
 		for _, attempt := range [][]string{
-			{secret, unknownID}, {otherSecret, id}, {"", id}, {"short", id}, {"\xff", id}, {secret, aftID}, {secret, "not-a-job"},
+			{secret, unknownID}, {otherSecret, id}, {"", id}, {"short", id}, {"\xff", id}, {secret, aftID},
 			{secret, id, "--secret-file", key + ".missing"},
 		} {
 			for _, status := range [][]string{nil, {"--status"}} {

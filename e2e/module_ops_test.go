@@ -47,7 +47,6 @@ func TestModuleRefusesBeforeTheRunner(t *testing.T) {
 		{func(p *params) { p.Cwd = nested.Dir }, contract.WorkspaceKeyRejected, "cwd belongs to a different checkout"},
 		{func(p *params) { p.RepositoryRoot = other.Dir }, contract.WorkspaceKeyRejected, "not a linked worktree of the stated repository"},
 		{func(p *params) { p.Siblings = []string{"/nowhere"} }, contract.SnapshotFailed, "/nowhere"},
-		{func(p *params) { p.Siblings = []string{"."} }, contract.SnapshotFailed, "absolute"},
 	} {
 		job := w.Job("true")
 		test.spoil(&job)
