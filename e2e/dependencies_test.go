@@ -61,7 +61,8 @@ func goProject(r *registry.Registry, version string) testrig.Files {
 	return testrig.Files{
 		"go.mod":  "module app\n\ngo 1.21\n\nrequire example.test/dep " + version + "\n",
 		"go.sum":  r.GoModule("example.test/dep", version, testrig.Files{"dep.go": "package dep\nconst Version = \"" + version + "\"\n"}),
-		"main.go": "package main\nimport \"example.test/dep\"\nfunc main() { println(dep.Version) }\n",
+		// It imports nothing of the standard library, which is slow to build, and compiles with that version alone.
+		"app.go": "package app\nimport \"example.test/dep\"\nvar _ = map[bool]int{false: 0, dep.Version == \"" + version + "\": 1}\n",
 	}
 }
 
@@ -83,7 +84,7 @@ func TestGoDependencies(t *testing.T) {
 	maps.Copy(files, under("tools/gen", goProject(r, "v1.1.0")))
 	maps.Copy(files, under("testdata/broken", testrig.Files{"go.mod": "nonsense", "go.sum": "nonsense"}))
 	w := registryWorld(t, r, files, "go")
-	quiet(t, w.Run("go run . && cd tools/gen && go run .").OK()).Says("v1.0.0\nv1.1.0\n")
+	quiet(t, w.Run("go build && cd tools/gen && go build").OK())
 	settled(t, w, r)
 
 	// What one workspace does to its packages, no other sees; nor does it hide later ones from itself.
@@ -97,7 +98,7 @@ func TestGoDependencies(t *testing.T) {
 	w.Write(goProject(r, "v1.2.0"))
 	w.Run("echo ran").OK().Prints("ran\n").Says("what go.mod pins could not be fetched", "403")
 	r.SetDown(false)
-	quiet(t, w.Run("go run .").OK()).Says("v1.2.0\n")
+	quiet(t, w.Run("go build").OK())
 }
 
 // cargoProject prints where it was built, and what a build script, a macro and

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/door/module/subc"
 	"github.com/cortexkit/ck-motor/internal/testrig"
 	"github.com/cortexkit/ck-motor/internal/testrig/daemon"
 	"github.com/cortexkit/ck-motor/internal/testrig/registry"
@@ -35,13 +36,16 @@ func runnerStatus(aft *daemon.Caller) contract.RunnerStatus {
 // awaitFill waits until the one repository's last fill has this result, and its seed is of this commit.
 func awaitFill(t *testing.T, aft *daemon.Caller, result, commit string) {
 	t.Helper()
-	testrig.Eventually(t, "a fill that is "+result, func() bool {
+	// A real build can outlast the usual patience on a busy machine.
+	if !testrig.Within(5*testrig.Patience, func() bool {
 		all := runnerStatus(aft).Repositories
 		if len(all) != 1 || all[0].LastRebuildResult == nil || *all[0].LastRebuildResult != result {
 			return false
 		}
 		return commit == "" && all[0].PublishedCommit == nil || all[0].PublishedCommit != nil && *all[0].PublishedCommit == commit
-	})
+	}) {
+		t.Fatalf("no fill is %s at %q: %s", result, commit, subc.Encode(runnerStatus(aft)))
+	}
 }
 
 func TestNewWorktreeStartsWarmAndBuildsWhatAColdOneWould(t *testing.T) {
@@ -93,14 +97,16 @@ func TestNewWorktreeStartsWarmAndBuildsWhatAColdOneWould(t *testing.T) {
 func TestGoBuildCacheIsSharedButNotItsWrites(t *testing.T) {
 	t.Parallel()
 	r := registry.New(t)
-	w := registryWorld(t, r, goProject(r, "v1.0.0"), "go")
+	files := goProject(r, "v1.0.0")
+	files["app_test.go"] = "package app\nimport \"testing\"\nfunc TestApp(*testing.T) {}\n"
+	w := registryWorld(t, r, files, "go")
 	aft := w.BehindDaemon().Bind(daemon.AFT())
 	tip := pushTip(t, w.Checkout)
 	w.Run("true").OK()
 	awaitFill(t, aft, "ok", tip)
 	for _, name := range []string{"first", "second"} {
-		w.In(w.Worktree(name).Dir).Run(`go build -v -o /tmp/app . 2>&1 && /tmp/app && test ! -e ~/.cache/go-build/mine &&
-			touch ~/.cache/go-build/mine && find ~/.cache/go-build -name '*-a' -exec truncate -s 1 {} +`).OK().Prints("app\n").Says("v1.0.0")
+		w.In(w.Worktree(name).Dir).Run(`go build -v testing example.test/dep 2>&1 && go test >&2 && test ! -e ~/.cache/go-build/mine &&
+			touch ~/.cache/go-build/mine && find ~/.cache/go-build -name '*-a' -exec truncate -s 1 {} +`).OK().Prints("").Says("PASS")
 	}
 }
 

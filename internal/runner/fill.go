@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"runtime"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/runner/cache"
@@ -14,7 +15,7 @@ import (
 var errYielded = errors.New("a job needs the runner")
 
 func (q request) fillQuery(_ context.Context, query wire.FillQuery) error {
-	wanted := q.fills && q.open() == nil && q.cache.Wants(cache.Repository{Client: q.peer.Client, Root: query.RepositoryRoot}, query.Commit)
+	wanted := q.fills && runtime.GOOS == "linux" && q.open() == nil && q.cache.Wants(cache.Repository{Client: q.peer.Client, Root: query.RepositoryRoot}, query.Commit)
 	return q.conn.Send(wire.FillWanted{Wanted: wanted})
 }
 

@@ -20,7 +20,12 @@ func (s *server) health() subc.Health {
 	return health
 }
 
-// unreachableCounts counts the refusals for an unreachable runner.
+// outOfTime tells a run that used up its 15 s of attempts, less the last pause,
+// from one that met a fault which waiting does not mend.
+const outOfTime = 12 * time.Second
+
+// unreachableCounts counts the refusals for an unreachable runner. Its text has
+// every key that readers know, some for steps that this client does not have.
 type unreachableCounts struct{ connect, timeout, prepare atomic.Uint64 }
 
 func (u *unreachableCounts) count(result *client.Result, prepare bool) {
@@ -28,7 +33,7 @@ func (u *unreachableCounts) count(result *client.Result, prepare bool) {
 	case result.Terminal.Outcome.Reason != contract.Unreachable:
 	case prepare:
 		u.prepare.Add(1)
-	case result.Connect >= 15*time.Second:
+	case result.Connect >= outOfTime:
 		u.timeout.Add(1)
 	default:
 		u.connect.Add(1)

@@ -44,6 +44,7 @@ type Cache struct {
 	repositories map[Repository]*repository
 	surveys      map[string]surveyed // by a workspace's home
 	failures     map[string]failure
+	leftovers    []func() // each removes the directory of a step that has ended
 }
 
 type surveyed struct {
@@ -107,7 +108,12 @@ func (c *Cache) Sweep() {
 	c.mu.Lock()
 	maps.DeleteFunc(c.surveys, func(_ string, s surveyed) bool { return time.Since(s.at) > 10*time.Minute })
 	maps.DeleteFunc(c.failures, func(_ string, f failure) bool { return time.Since(f.until) > time.Hour })
+	leftovers := c.leftovers
+	c.leftovers = nil
 	c.mu.Unlock()
+	for _, remove := range leftovers {
+		remove()
+	}
 	for _, idle := range c.Idle() {
 		if c.expired(idle) {
 			idle.Remove()

@@ -127,7 +127,7 @@ func (e *equipping) equip(ctx context.Context, seed bool) (*Lease, error) {
 	for _, tool := range e.ecosystems {
 		e.addPackages(ctx, tool)
 	}
-	if seed {
+	if seed && runtime.GOOS == "linux" {
 		e.addSeed(ctx)
 	}
 	e.setUp(ctx)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
+	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
 )
 
 // seedPath is where a fill builds, and where a job finds the seed it took. A
@@ -35,13 +36,8 @@ func (e *equipping) addSeed(ctx context.Context) {
 	}
 	release, ok := e.hold(dir, false)
 	if !ok {
-		// If the seed has been evicted, the tools build what they find missing.
-		for _, name := range e.has.Layers {
-			e.dropLayer(".cache/" + name)
-		}
 		if e.has.Seed != "" {
-			e.has.Seed, e.has.Layers = "", nil
-			e.save()
+			e.forgetSeed(ctx)
 		}
 		return
 	}
@@ -55,6 +51,21 @@ func (e *equipping) addSeed(ctx context.Context) {
 	if target := filepath.Join(dir, cargoTarget); e.has.Seed != "" && exists(target) {
 		e.lease.Spec.Mounts = append(e.lease.Spec.Mounts, sandbox.Mount{Source: target, Target: seedPath + "/" + cargoTarget})
 	}
+}
+
+// forgetSeed leaves a workspace whose seed was evicted merely cold. The links
+// into it must go, since a linker cannot write through one that leads nowhere.
+func (e *equipping) forgetSeed(ctx context.Context) {
+	for _, name := range e.has.Layers {
+		e.dropLayer(".cache/" + name)
+	}
+	unlink := supervisor.Command{Dir: e.Roots[0].Path, Script: "find . -lname '" + seedPath + "/*' -delete; :"}
+	if err := e.run(ctx, e.Spec, unlink); err != nil {
+		e.remark("cannot clear away a shared cache that has gone: %v", err)
+		return
+	}
+	e.has.Seed, e.has.Layers = "", nil
+	e.save()
 }
 
 // takeSeed takes each part of a seed for which the workspace has nothing of its own yet.

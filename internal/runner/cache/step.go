@@ -44,7 +44,12 @@ func (c *Cache) scratch() (dir string, remove func()) {
 func (c *Cache) run(ctx context.Context, spec sandbox.Spec, cmd supervisor.Command) error {
 	var remove func()
 	cmd.JobDir, remove = c.scratch()
-	defer remove()
+	defer func() {
+		// The supervisor uses its directory for a moment after the end.
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.leftovers = append(c.leftovers, remove)
+	}()
 	cmd.VCPUs, cmd.Timeout = 1, cmp.Or(cmd.Timeout, stepTimeout)
 	ready, err := c.sandboxes.Take(ctx, spec)
 	if err != nil {

@@ -1,0 +1,279 @@
+package cache
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cortexkit/ck-motor/internal/config"
+	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
+	"github.com/cortexkit/ck-motor/internal/testrig"
+	"github.com/cortexkit/ck-motor/internal/tree"
+)
+
+func newRoot(t testrig.T, files testrig.Files) Root {
+	t.Helper()
+	root := Root{Path: "/w", Dir: testrig.TempDir(t)}
+	testrig.WriteFiles(t, root.Dir, files)
+	var changes []tree.Change
+	for name, content := range files {
+		change := tree.Change{Path: name, Mode: tree.File, ID: tree.SHA1.Sum("blob", []byte(content)), Size: int64(len(content))}
+		if strings.HasPrefix(content, testrig.Symlink("")) {
+			change.Mode = tree.Link
+		}
+		changes = append(changes, change)
+	}
+	var err error
+	root.Tree, err = tree.Patch(tree.SHA1, nil, changes)
+	testrig.Check(t, err)
+	return root
+}
+
+// bare is a cache that can do everything but run a step.
+func bare(t *testing.T, root string) *Cache {
+	return Open(Options{Root: root, Sandboxes: new(supervisor.Pool), Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
+}
+
+func list(t *testing.T, dir string) (names []string) {
+	testrig.Check(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			names = append(names, path[len(dir)+1:])
+		}
+		return err
+	}))
+	return names
+}
+
+func TestSurvey(t *testing.T) {
+	files := testrig.Files{
+		"go.mod": "", "vendor/modules.txt": "", "vendor/x/go.mod": "", "web/package-lock.json": "", "web/a.js": "",
+		"examples/one/Cargo.lock": "", "examples/two/Cargo.lock": "", "linked/uv.lock": testrig.Symlink("/etc/passwd"),
+	}
+	root := newRoot(t, files)
+	s := takeSurvey(root, ecosystems())
+	for cwd, want := range map[string]string{
+		"/w": "[go.mod web/package-lock.json]", "examples/one/src": "[go.mod examples/one/Cargo.lock web/package-lock.json]",
+	} {
+		if units, _ := s.unitsFor(cwd); fmt.Sprint(units) != want || !units[0].isVendored {
+			t.Errorf("in %s: %v", cwd, units)
+		}
+	}
+	if content, err := root.read("linked/uv.lock"); err == nil {
+		t.Errorf("a link was followed to %q", content)
+	}
+	for name, holds := range map[string]bool{
+		"web/a.js": true, "new/file": true, "go.sum": false, "web/package-lock.json": false, "a/b/poetry.lock": false,
+		config.ProjectFile: false, "web/node_modules/x/index.js": false,
+	} {
+		edited := maps.Clone(files)
+		edited[name] = "edited"
+		if stillHolds(root.Tree, newRoot(t, edited).Tree) != holds {
+			t.Errorf("after an edit of %s the survey should hold: %v", name, holds)
+		}
+	}
+}
+
+func plan(t testrig.T, files testrig.Files) (recipe, error) {
+	root := newRoot(t, files)
+	u := takeSurvey(root, ecosystems()).units[0]
+	return u.plan(u, checkouts{root})
+}
+
+const (
+	sampleNpmLock = `{"packages": {"": {}, "apps/a": {"version": "1.0.0"}, "node_modules/a": {"link": true},
+		"node_modules/x/node_modules/@s/b": {"version": "1.0.0-rc.1", "os": "linux"},
+		"node_modules/alias": {"name": "real", "version": "2.0.0", "os": ["!win32"]},
+		"node_modules/mac": {"version": "1.0.0", "os": ["darwin"]}, "node_modules/inner": {"version": "1.0.0", "inBundle": true},
+		"node_modules/git": {"version": "1.0.0", "resolved": "git+ssh://git@host/x.git#1"}, "node_modules/tag": {"version": "latest"},
+		"node_modules/--registry=x": {"version": "1.0.0"}, "node_modules/user/repo": {"version": "1.0.0"}, "node_modules/url": {"version": "1 http://x"}}}`
+	samplePnpmLock = "lockfileVersion: '6.0'\ndependencies:\n  no@1.0.0:\npackages:\n\n  /@s/a@1.0.0(peer@2.0.0):\n    dependencies:\n      os: [no]\n" +
+		"  'b@2.0.0':\n    os: [darwin, linux]\n  mac@1.0.0:\n    os: [darwin]\n  c@https://host/c.tgz:\n  d@file:../d:\nsnapshots:\n  no@1.0.0: {}\n"
+	sampleCargoLock = `package = [{name = "own", version = "0.1.0"}, {name = "own", version = "1.0.0", source = "` + cratesIO + `"},
+		{name = "a", version = "1.0.0+meta", source = "` + cratesIO + `"}, {name = "b", version = "1.0.0", source = "sparse+https://crates.corp/index/"},
+		{name = "c", version = "1.0.0", source = "git+https://github.com/o/c?branch=x#abc123"},
+		{name = "d", version = "1.0.0", source = "git+ssh://git@github.com/o/d#abc"}, {name = "e", version = "1.0.0", source = "registry+file:///run/motor/home"}]`
+	sampleUVLock = `package = [{name = "app", source = {editable = "."}}, {name = "far", source = {editable = "../.."}},
+		{name = "a", source = {registry = "https://pypi.org/simple"}, wheels = [{url = "https://files.pythonhosted.org/a.whl"}]},
+		{name = "b", source = {registry = "https://pypi.org/simple"}, wheels = [{url = "http://files.pythonhosted.org/b.whl"}]},
+		{name = "sdist", source = {registry = "https://pypi.org/simple"}}, {name = "git", source = {git = "https://github.com/o/r"}}]`
+)
+
+func TestPlansTakeOnlyWhatIsSafe(t *testing.T) {
+	for _, test := range []struct {
+		files               testrig.Files
+		has, lacks          []string // in the script and the files
+		skipped, otherHosts string
+	}{
+		{
+			files: testrig.Files{"package-lock.json": sampleNpmLock, ".npmrc": "secret"},
+			has:   []string{"\n@s/b@1.0.0-rc.1\nreal@2.0.0\n"}, skipped: "--registry=x git tag url user/repo",
+		},
+		{
+			files: testrig.Files{"package-lock.json": `{"dependencies": {"a": {"version": "npm:@s/b@1.0.0", "dependencies": {"c": {"version": "2.0.0"}}}}}`},
+			has:   []string{"\n@s/b@1.0.0\nc@2.0.0\n"},
+		},
+		{files: testrig.Files{"pnpm-lock.yaml": samplePnpmLock}, has: []string{"\n@s/a@1.0.0\nb@2.0.0\n"}, skipped: "c"},
+		{
+			files: testrig.Files{"Cargo.lock": sampleCargoLock, "Cargo.toml": "secret", "rust-toolchain.toml": "secret"},
+			has:   []string{"'=1.0.0+meta'", "git = 'https://github.com/o/c'", "rev = 'abc123'", "'sparse+https://crates.corp/index/'"},
+			lacks: []string{"file:", "ssh:"}, skipped: "d e", otherHosts: "crates.corp",
+		},
+		{
+			files: testrig.Files{
+				"uv.lock": sampleUVLock, ".python-version": "/secret/python",
+				"pyproject.toml": `build-system.requires = ["hatchling>=1", "x @ https://secret", "-e secret", "./secret"]`,
+			},
+			has:     []string{"--no-install-package app", "--no-install-package sdist", "editables 'hatchling>=1'"},
+			skipped: "git sdist", otherHosts: "files.pythonhosted.org",
+		},
+	} {
+		r, err := plan(t, test.files)
+		testrig.Check(t, err)
+		all := r.script + "\n"
+		for _, content := range r.files {
+			all += string(content) + "\n"
+		}
+		slices.Sort(r.skipped)
+		inAll := func(text string) bool { return strings.Contains(all, text) }
+		if strings.Join(r.skipped, " ") != test.skipped || strings.Join(r.hosts, " ") != test.otherHosts ||
+			slices.ContainsFunc(append(test.lacks, "secret"), inAll) || len(slices.DeleteFunc(test.has, inAll)) > 0 {
+			t.Errorf("skipped %q, hosts %q, in\n%s", r.skipped, r.hosts, all)
+		}
+	}
+}
+
+func FuzzNodeLocks(f *testing.F) {
+	f.Add(samplePnpmLock)
+	f.Add(sampleNpmLock)
+	f.Fuzz(func(t *testing.T, text string) {
+		var lock npmLock
+		_ = json.Unmarshal([]byte(text), &lock)
+		r := planNode(unit{}, checkouts{{Path: "/w"}}, append(parsePnpmLock(text), lock.list()...), "")
+		for spec := range strings.Lines(string(r.files["/w/packages"])) {
+			if strings.ContainsAny(spec, ` :'"\`) || strings.ContainsAny(spec[:1], "-./") || strings.Contains(spec, "/") != (spec[0] == '@') {
+				t.Errorf("%q would not be read as a name and a version", spec)
+			}
+		}
+	})
+}
+
+func TestSeedKeepsOnlyThirdPartyCratesAndKeyedCaches(t *testing.T) {
+	root := newRoot(t, testrig.Files{"Cargo.lock": sampleCargoLock})
+	crates, err := thirdPartyCrates(takeSurvey(root, ecosystems()).units, root)
+	testrig.Check(t, err)
+	kept := strings.Fields(`go-build/00/x-d target/CACHEDIR.TAG target/debug/.fingerprint/a-11/lib-a target/debug/build/a-11/build-script-build
+		target/debug/build/a-11/out/built.a target/debug/deps/a-11.d target/debug/deps/liba-11.rlib target/wasm/release/.fingerprint/c-33/lib-c`)
+	outside := newRoot(t, testrig.Files{"precious": ""}).Dir
+	files := testrig.Files{"ccache": testrig.Symlink(outside), "target/linked": testrig.Symlink(outside), "target/wasm/release/deps": testrig.Symlink(outside)}
+	for _, name := range append(strings.Fields(`.venv/pyvenv.cfg build/CMakeCache.txt target/doc/own/index.html target/debug/own target/debug/incremental/x/y
+		target/debug/.fingerprint/own-22/bin-own target/debug/deps/own-22 target/debug/build/own-22/out/x`), kept...) {
+		files[name] = name
+	}
+	c, draft := bare(t, testrig.TempDir(t)), testrig.TempDir(t)
+	testrig.WriteFiles(t, draft, files)
+	testrig.Check(t, c.trim(draft, crates))
+	if got := list(t, draft); !slices.Equal(got, kept) || len(list(t, outside)) != 1 {
+		t.Fatalf("kept %q", got)
+	}
+
+	target := filepath.Join(testrig.TempDir(t), "target")
+	testrig.Check(t, c.plantTarget(filepath.Join(draft, "target"), target))
+	var links []string
+	for _, name := range list(t, target) {
+		if to, err := os.Readlink(filepath.Join(target, name)); err == nil {
+			links = append(links, to)
+		}
+	}
+	if want := []string{seedPath + "/target/debug/build/a-11/build-script-build", seedPath + "/target/debug/deps/liba-11.rlib"}; !slices.Equal(links, want) {
+		t.Errorf("linked %q", links)
+	}
+}
+
+func TestSeedsShareOnlyEqualFiles(t *testing.T) {
+	big := strings.Repeat("x", 20<<10)
+	previous, draft := newRoot(t, testrig.Files{"same": big, "other": big + "a"}).Dir, newRoot(t, testrig.Files{"same": big, "other": big + "b"}).Dir
+	testrig.Check(t, errors.Join(postdate(previous), postdate(draft)))
+	shareFiles(draft, previous)
+	for name, want := range map[string]bool{"same": true, "other": false} {
+		a, errA := os.Stat(filepath.Join(previous, name))
+		b, errB := os.Stat(filepath.Join(draft, name))
+		if errors.Join(errA, errB) != nil || os.SameFile(a, b) != want {
+			t.Errorf("%s should be shared: %v", name, want)
+		}
+	}
+}
+
+func TestFailedStepIsRetriedOnceThenLessAndLess(t *testing.T) {
+	root := testrig.TempDir(t)
+	synctest.Test(t, func(t *testing.T) {
+		c, start := bare(t, root), time.Now()
+		var tries []time.Duration
+		try := func(insist bool) {
+			err := c.attempt(t.Context(), "key", insist, func() error {
+				tries = append(tries, time.Since(start))
+				return os.ErrInvalid
+			})
+			if !errors.Is(err, os.ErrInvalid) {
+				t.Errorf("a held-back step must repeat its error, not %v", err)
+			}
+		}
+		for range 40 {
+			try(false)
+			time.Sleep(time.Second)
+		}
+		try(true)
+		if got := fmt.Sprint(tries); got != "[0s 1s 6s 16s 36s 40s]" {
+			t.Errorf("tried at %s", got)
+		}
+	})
+}
+
+func TestShelvesGoWhenIdleOrExpiredAndFillsAreNotRepeated(t *testing.T) {
+	root := testrig.TempDir(t)
+	synctest.Test(t, func(t *testing.T) {
+		c, repository := bare(t, root), Repository{"client", "/r"}
+		publish := func(commit string) string {
+			fill := c.BeginFill(repository, commit)
+			if c.BeginFill(repository, "another") != nil {
+				t.Error("two fills at once")
+			}
+			draft := filepath.Join(fill.r.dir, "draft")
+			testrig.WriteFiles(t, draft, testrig.Files{"ccache/x": commit})
+			fill.End(fill.publish(draft, c.currentSeed(repository), nil), false)
+			return c.currentSeed(repository)
+		}
+		first, second, third := publish("1"), publish("2"), publish("3")
+		c = bare(t, root)
+		if c.Wants(repository, "3") || !c.Wants(repository, "4") || *c.Report("client")[0].PublishedCommit != "3" || c.Report("stranger") != nil {
+			t.Errorf("after a restart: %+v", c.repositories[repository])
+		}
+		release, _ := c.hold(first, false)
+		time.Sleep(25 * time.Hour)
+		if c.Sweep(); !exists(first) || exists(second) || !exists(third) || !c.Wants(repository, "3") {
+			t.Errorf("after a day: %q", list(t, root))
+		}
+		release()
+		idle := c.Idle()
+		release, _ = c.hold(first, false)
+		defer release()
+		if len(idle) != 2 || idle[0].Path != third || !idle[0].Remove() || idle[1].Remove() || c.Report("client")[0].PublishedCommit != nil {
+			t.Errorf("under disk pressure: %q", list(t, root))
+		}
+	})
+}
+
+func TestToolsWordsLoseTheirPasswords(t *testing.T) {
+	if got := withoutPasswords("GET https://me:p@ss@host/a@1 and http://token@b:8 failed"); got != "GET https://host/a@1 and http://b:8 failed" {
+		t.Error(got)
+	}
+}
