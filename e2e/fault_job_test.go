@@ -86,7 +86,7 @@ func faultBrief(r world.Result) string {
 }
 
 // settle finds what motor finally says of the job, checks that for itself, and names the outcome.
-func (j *faultJob) settle() string {
+func (j *faultJob) settle(started bool) string {
 	const killed, refused, unknown, cancelled = -1, 200, 201, 203
 	final, how, outcome := j.first, "", j.first.Terminal.Outcome
 	if id := final.JobID(); id != "" && (final.Status == killed || final.Status == unknown) {
@@ -124,7 +124,10 @@ func (j *faultJob) settle() string {
 			j.verdict = faultUnnamed
 			return "ended before it told the job's ID"
 		}
-		return "outcome unknown"
+		if !started {
+			return "outcome unknown; it had not started"
+		}
+		return "outcome unknown; it had started"
 	}
 	j.blame("false exit status: want %d", j.status)
 	return "false exit status"
@@ -142,7 +145,7 @@ func (j *faultJob) check(heard map[string]int) {
 		j.blame("ran, though motor said that it had not")
 	case j.verdict == faultExited && ends != 1:
 		j.blame("has an exit status, but never reached its end")
-	case j.verdict == faultUnknown && !j.episode.mayLose:
+	case j.verdict == faultUnknown && !j.episode.mayLose && (starts > 0 || !j.episode.runnerDied):
 		j.blame("has no known outcome, though the fault destroyed nothing (started %d, ended %d)", starts, ends)
 	}
 }

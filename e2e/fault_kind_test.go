@@ -129,7 +129,7 @@ func faultAtMoment(act func(*faultEpisode)) func(*faultEpisode) func() {
 
 func faultKill(role world.Role) func(*faultEpisode) func() {
 	return faultAtMoment(func(e *faultEpisode) {
-		e.mayLose = role == world.Supervisor
+		e.mayLose, e.runnerDied = role == world.Supervisor, role == world.Runner
 		e.Kill(role)
 	})
 }
@@ -168,7 +168,8 @@ func faultAtStep(side faultSide, action fault.Action) func(*faultEpisode) func()
 		resident := world.Service
 		if faults == e.RunnerFaults {
 			resident = world.Runner
-			e.mayLose = action == fault.DiskFull || strings.HasPrefix(step, "job-") // a step of the supervisor
+			inSupervisor := strings.HasPrefix(step, "job-") && !strings.HasPrefix(step, "job-release")
+			e.mayLose, e.runnerDied = inSupervisor, true
 		}
 		restart := e.random.IntN(4) == 0 // reaches the steps of start-up and recovery
 		if restart {

@@ -131,6 +131,9 @@ type faultEpisode struct {
 	quiet chan struct{}
 	// mayLose is set by a fault that can destroy the knowledge of a job's end.
 	mayLose bool
+	// runnerDied allows an unknown outcome for a job that did not start: a runner that dies between
+	// recording a start and releasing the command leaves no proof either way.
+	runnerDied bool
 
 	mu   sync.Mutex
 	jobs []*faultJob
@@ -176,8 +179,9 @@ func (l *faultLane) episode(number int, kind faultKind, random *rand.Rand) []str
 
 	e.checkNextRuns()
 	var outcomes []string
+	heard := l.witness.Heard()
 	for _, job := range planned {
-		if outcome := job.settle(); job.struck {
+		if outcome := job.settle(slices.Contains(heard, "start "+job.name)); job.struck {
 			outcomes = append(outcomes, outcome)
 		}
 	}

@@ -68,9 +68,9 @@ func TestForbiddenUserNamespacesAreRefusedWithTheRemedy(t *testing.T) {
 func TestAJobSeesNothingOfTheAccountOrItsSession(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, world.Options{Server: testrig.ServerOptions{Files: testrig.Files{".ssh/id_ed25519": "secret"}}})
-	w.Run(`test ! -e `+testrig.Quote(w.Runner.Home)+` && ! env | grep ^SSH_`).OK()
+	w.Run(`test ! -e ` + testrig.Quote(w.Runner.Home) + ` && ! env | grep ^SSH_`).OK()
 	w.ConfigureRunner(`"mounts": ["~"], "env": {"FROM_RUNNER": "yes"}`)
-	w.Run(`cd `+testrig.Quote(w.Runner.Home)+` && find .ssh .config/ck-motor .local/share/ck-motor -mindepth 1 && echo $FROM_RUNNER`).OK().Prints("yes\n")
+	w.Run(`cd ` + testrig.Quote(w.Runner.Home) + ` && find .ssh .config/ck-motor .local/share/ck-motor -mindepth 1 && echo $FROM_RUNNER`).OK().Prints("yes\n")
 }
 
 func TestAJobPastItsMemorySaysWhyItStopped(t *testing.T) {

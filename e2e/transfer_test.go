@@ -78,7 +78,7 @@ func TestLargeFileTravelsInBoundedMemoryAndThenAsEdits(t *testing.T) {
 	testrig.Check(t, err)
 	check := func() {
 		t.Helper()
-		w.Run("cksum <large").OK().Prints(w.Client.Shell("cksum <" + testrig.Quote(w.Path("large"))) + "\n")
+		w.Run("cksum <large").OK().Prints(w.Client.Shell("cksum <"+testrig.Quote(w.Path("large"))) + "\n")
 	}
 	check()
 	for _, at := range []int64{size, size / 2} {

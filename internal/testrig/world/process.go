@@ -105,7 +105,7 @@ func (w *World) end() {
 			}
 		}
 		return len(left) == 0
-	}) {
+	}) && !w.failed() {
 		w.t.Errorf("processes are left after the service and the runner were told to stop: %q", left)
 	}
 	for _, m := range w.machines() {
