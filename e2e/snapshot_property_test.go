@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -25,15 +26,15 @@ func snapshotEdits(random *rand.Rand, byJob bool) string {
 			"echo $N > $P", "echo $N > $P", "echo $N > $P", "echo $N >> $P", "echo $N > $P; touch -d 2020-01-01 $P",
 			"rm -rf $P", "rm -rf $P; echo $N > $P", "rm -rf $P; mkdir $P", "rm -rf $P; mkdir $P; echo $N > $P/a", "rm -rf $P; ln -s /proc/none$N $P",
 			"mv -T $Q $P", "cp -aT $Q $P", "chmod u+x $P", "test -f $P && chmod a-x $P",
-			`printf '%s\n' $R $R > "$(dirname $P)"/.gitignore`, `rm "$(dirname $P)"/.gitignore`,
+			`printf '%s\n' $R $R > $D/.gitignore`, `rm $D/.gitignore`,
 		}
 		if byJob {
 			edits = append(edits, "chmod 0 $P", "chmod -R a-w $P", "chmod 777 $P", "rm -rf $P; mkfifo $P", "git init -q $P", "git add -A; git reset -q --hard")
 		} else {
 			edits = append(edits, "git add -f $P", "git rm -qr --cached $P", "git add -A; git commit -qm edit", `printf '%s\n' $R > .git/info/exclude`)
 		}
-		edit := "mkdir -p \"$(dirname $P)\"; " + pick(edits...)
-		edit = strings.NewReplacer("$P", path(), "$Q", path(), "$N", pick("1", "2", "33")).Replace(edit)
+		edit, target := "mkdir -p $D; "+pick(edits...), path()
+		edit = strings.NewReplacer("$P", target, "$D", filepath.Dir(target), "$Q", path(), "$N", pick("1", "2", "33")).Replace(edit)
 		for strings.Contains(edit, "$R") {
 			edit = strings.Replace(edit, "$R", "'"+pick("*.o", "out/", "/a", "b", "!x.o", "!b", "a/*", "*", ".gitignore")+"'", 1)
 		}
@@ -46,13 +47,11 @@ func snapshotEdits(random *rand.Rand, byJob bool) string {
 }
 
 // snapshotBlobs lists the job's files as git ls-tree would, whatever their names' rules say.
-const snapshotBlobs = `find . -path ./.git -prune -o ! -type d -printf '%P\n' 2>/dev/null | while IFS= read -r f; do
-	if [ -L "$f" ]; then mode=120000 id=$(printf %s "$(readlink "$f")" | git hash-object --stdin)
-	elif [ ! -f "$f" ] || [ ! -r "$f" ]; then mode=other id=none
-	elif [ -x "$f" ]; then mode=100755 id=$(git hash-object --no-filters "$f")
-	else mode=100644 id=$(git hash-object --no-filters "$f"); fi
-	printf '%s blob %s\t%s\n' $mode $id "$f"
-done`
+const snapshotBlobs = `find . -path ./.git -prune -o -type l -printf '120000 %P\n' -o -type f -readable \
+	\( -perm -100 -printf '100755 %P\n' -o -printf '100644 %P\n' \) 2>/dev/null >/tmp/files
+n=0; while read -r mode f; do
+	if [ $mode = 120000 ]; then n=$((n+1)); readlink -n "$f" >/tmp/link$n; echo /tmp/link$n; else echo "$f"; fi
+done </tmp/files | git hash-object --no-filters --stdin-paths | paste - /tmp/files | sed -E 's/^(\w+)\t(\w+) /\2 blob \1\t/'`
 
 // TestJobSeesTheCheckoutAfterAnyEdits interleaves random local edits with random
 // writes by jobs. $MOTOR_SEED picks the sequence and $MOTOR_EDIT_ROUNDS its length.
@@ -67,22 +66,22 @@ func TestJobSeesTheCheckoutAfterAnyEdits(t *testing.T) {
 			edit.Dir, edit.Env = w.Dir, w.GitCommand().Env
 			testrig.Output(t, edit)
 
-			r := w.Run(snapshotBlobs + "\necho ---; git status --porcelain --untracked-files=all || exit; {\n" + remote + "\n} >/dev/null").OK()
+			r := w.Run(snapshotBlobs + "\necho ---; git -c core.quotePath=false ls-files --others --exclude-standard || exit; {\n" + remote + "\n} >/dev/null").OK()
 			want := w.TreeHash()
 			if r.Terminal.TreeHash == nil || *r.Terminal.TreeHash != want {
 				t.Fatalf("tree_hash is not git's %s: %v", want, r)
 			}
-			listing, status, _ := strings.Cut(r.Stdout, "---\n")
+			listing, others, _ := strings.Cut(r.Stdout, "---\n")
 			seen := slices.Collect(strings.Lines(listing))
-			for line := range strings.Lines(w.Git("-c", "core.quotePath=false", "ls-tree", "-r", want)) {
-				if line = strings.TrimSuffix(line, "\n") + "\n"; !slices.Contains(seen, line) {
+			files := w.Git("-c", "core.quotePath=false", "ls-tree", "-r", want) + "\n"
+			for line := range strings.Lines(strings.TrimPrefix(files, "\n")) {
+				if !slices.Contains(seen, line) {
 					t.Fatalf("the job lacks %q; it has\n%s", line, listing)
 				}
 			}
-			// Whatever else it has must be ignored, so git in the job names no other file.
-			here := "\n" + w.Git("status", "--porcelain", "--untracked-files=all") + "\n"
-			for line := range strings.Lines(status) {
-				if strings.HasPrefix(line, "??") && !strings.Contains(here, "\n"+line) {
+			// Whatever else it has must be ignored, by git there or by a rule that stays here.
+			for line := range strings.Lines(others) {
+				if !strings.Contains(files, "\t"+line) && w.GitCommand("check-ignore", "--no-index", strings.TrimSuffix(line, "\n")).Run() != nil {
 					t.Fatalf("the job has a stray file: %s", line)
 				}
 			}
