@@ -47,7 +47,18 @@ func (v *view) addPackages() {
 		v.publicSettings = append(v.publicSettings, step{Kind: file, Target: "/.cargo/config.toml", Data: sources})
 	}
 	v.addSettings(".cargo/credentials.toml", cargoHome+"/credentials.toml")
-	v.addSettings(".config/uv/uv.toml", configHome+"/uv/uv.toml")
+	var uvIndex, listed string
+	for line := range settings(v.addSettings(".config/uv/uv.toml", configHome+"/uv/uv.toml")) {
+		switch value := strings.Trim(line.value, `"'`); {
+		case line.key == "url":
+			listed = value
+		case line.key == "index-url":
+			uvIndex = value
+		case line.key == "default" && value == "true":
+			uvIndex = listed
+		}
+	}
+	v.setPublic("UV_DEFAULT_INDEX", cmp.Or(env["UV_DEFAULT_INDEX"], env["UV_INDEX_URL"], uvIndex))
 	v.addSettings(".netrc", cmp.Or(env["NETRC"], ".netrc"))
 
 	for _, cache := range [][2]string{

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"hash/fnv"
 	"maps"
 	"os"
 	"path/filepath"
@@ -234,9 +233,7 @@ func stackLayers(steps []step, home string) ([]step, error) {
 				stacked[i].Lower = slices.Concat(stacked[i].Lower, s.Lower)
 				continue
 			}
-			name := fnv.New64a()
-			_, _ = name.Write([]byte(s.Target))
-			s.Source = filepath.Join(realPath(home), "layers", fmt.Sprintf("%x", name.Sum64()))
+			s.Source = LayerDir(realPath(home), s.Target)
 			for _, dir := range []string{"upper", "work"} {
 				if err := os.MkdirAll(filepath.Join(s.Source, dir), 0o755); err != nil {
 					return nil, err
