@@ -48,10 +48,11 @@ func (s *Store) openMirror(sl *slot, name string, r *repository) *mirror {
 	s.mu.Lock()
 	r.users++
 	s.mu.Unlock()
-	m := &mirror{dir: filepath.Join(sl.dir, name), repository: r}
-	m.git = gitdir.NewMirror(m.dir, m.dir+gitSuffix)
+	own := filepath.Join(sl.dir, name)
+	m := &mirror{dir: s.places.Dir(own), repository: r}
+	m.git = gitdir.NewMirror(m.dir, own+gitSuffix)
 	m.tracker = s.trackers.Open(tree.Options{
-		Root: m.dir, Format: r.format, CacheFile: m.dir + hashesSuffix, Watch: true, Workspace: true, MaxStray: int64(kept.MaxReturned),
+		Root: m.dir, Format: r.format, CacheFile: own + hashesSuffix, Watch: true, Workspace: true, MaxStray: int64(kept.MaxReturned),
 	})
 	if sl.mirrors == nil {
 		sl.mirrors = map[string]*mirror{}

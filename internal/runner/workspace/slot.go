@@ -157,6 +157,9 @@ func (s *Store) empty(sl *slot) (bool, error) {
 
 // discard moves a path, if it exists, to the trash. That is one step, so a crash leaves no half of a workspace.
 func (s *Store) discard(path string) error {
+	if err := s.places.Remove(path); err != nil {
+		return err
+	}
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

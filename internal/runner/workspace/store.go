@@ -20,6 +20,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/runner/gitdir"
+	"github.com/cortexkit/ck-motor/internal/runner/guest"
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
@@ -52,6 +53,7 @@ type Key struct{ Client, Path string }
 type Store struct {
 	opts     Options
 	trackers *tree.Pool
+	places   *guest.Places
 	history  *gitdir.Store
 	// boot tells this boot of the machine from others.
 	boot string
@@ -76,6 +78,7 @@ func Open(opts Options) (*Store, error) {
 		opts.Count = func(contract.Counts) {}
 	}
 	s := &Store{opts: opts, boot: bootID(), space: diskSpace, slots: map[Key]*slot{}, repositories: map[string]*repository{}}
+	s.places = guest.Open(s.path(placesFile))
 	for _, dir := range []string{workspacesDir, contentDir, trashDir} {
 		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
 			return nil, err

@@ -20,6 +20,9 @@ func diskSpace(path string) (free, size uint64, err error) {
 
 func diskFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
+// heldOpen is false: here an open file is in nobody's way.
+func heldOpen(error) bool { return false }
+
 // bootID differs after each start of the machine.
 func bootID() string {
 	if id, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {

@@ -26,11 +26,12 @@ type AcquireOptions struct {
 
 // Workspace is a directory that equals a snapshot, lent to one job until Release.
 type Workspace struct {
-	store  *Store
-	slot   *slot
-	main   *mirror
-	mounts []sandbox.Mount
-	fresh  bool
+	store   *Store
+	slot    *slot
+	main    *mirror
+	mapping *contract.PathMapping
+	mounts  []sandbox.Mount
+	fresh   bool
 	// adopted is the snapshot of a job that an earlier runner started, pinned until Release.
 	adopted *tree.Dir
 }
@@ -40,11 +41,11 @@ type Workspace struct {
 func (s *Store) Acquire(ctx context.Context, key Key, pinned *Pinned, opts AcquireOptions) (*Workspace, error) {
 	w := &Workspace{store: s, slot: s.useSlot(key)}
 	w.slot.mu.Lock()
-	err := w.prepare(ctx, pinned, opts)
+	err := w.prepareWhenFree(ctx, pinned, opts)
 	if errors.Is(err, errUnsettled) {
 		s.opts.Log.Warn("starting a workspace afresh", "workspace", key.Path, "error", err)
 		if _, err = s.empty(w.slot); err == nil {
-			err = w.prepare(ctx, pinned, opts)
+			err = w.prepareWhenFree(ctx, pinned, opts)
 		}
 	}
 	if m, _ := s.manifestOf(w.slot); m == nil {
@@ -109,7 +110,7 @@ func (w *Workspace) prepare(ctx context.Context, pinned *Pinned, opts AcquireOpt
 			jobs[0].dirs = append(slices.Clip(jobs[0].dirs), cwd)
 		}
 	}
-	if err := errors.Join(w.dropSiblings(old, next), s.record(sl, next)); err != nil {
+	if err := errors.Join(w.dropSiblings(old, next), w.place(pinned, next), s.record(sl, next)); err != nil {
 		return err
 	}
 	done := *next
@@ -213,7 +214,7 @@ func (s *Store) Resume(key Key, treeHash string) (*Workspace, error) {
 func (w *Workspace) Mounts() []sandbox.Mount { return w.mounts }
 
 // Dir is the workspace's directory on the runner.
-func (w *Workspace) Dir() string { return filepath.Join(w.slot.dir, mainMirror) }
+func (w *Workspace) Dir() string { return w.store.places.Dir(filepath.Join(w.slot.dir, mainMirror)) }
 
 // Home is the directory on the runner that the workspace's jobs have as HOME.
 func (w *Workspace) Home() string { return filepath.Join(w.slot.dir, homeDir) }
