@@ -79,7 +79,7 @@ func (c *checkout) capture(ctx context.Context, ask request) (*Root, []string, e
 		return nil, nil, err
 	}
 	repos := c.main.appendAll(nil)
-	if err := c.updateRules(repos, ask); err != nil {
+	if err := c.updateRules(ctx, repos, ask); err != nil {
 		return nil, nil, err
 	}
 	if ask.rescan {
@@ -109,12 +109,12 @@ func (c *checkout) newRoot(files *tree.Dir, sources []ignore.Source) *Root {
 
 // updateRules keeps the same rules for as long as it can: new ones make the
 // tracker reconsider every ignored name.
-func (c *checkout) updateRules(repos []*repository, ask request) error {
+func (c *checkout) updateRules(ctx context.Context, repos []*repository, ask request) error {
 	all, files := make(indexes, len(repos)), 0
 	var sources []ignore.Source
 	for _, r := range repos {
 		all[r.path] = foldingIndex{r.index, r.source.FoldCase}
-		sources = append(append(sources, r.source), r.sparseRules...)
+		sources = append(append(sources, r.source), r.sparse.sources(ctx, r)...)
 	}
 	limit := ask.settings.MaxUntracked
 	if c.rules != nil && maps.Equal(all, c.indexes) && slices.Equal(sources, c.rules.Sources) &&

@@ -133,14 +133,16 @@ func TestTheDiskDecidesWhateverGitIsTold(t *testing.T) {
 }
 
 func TestSparseCheckouts(t *testing.T) {
-	f := newFixture(t, testrig.NewCheckout(t, testrig.Files{".gitignore": "*.o", "top": "", "in/a": "", "out/b": ""}))
+	f := newFixture(t, testrig.NewCheckout(t, testrig.Files{".gitignore": "*.o", "top": "", "in/a": "", "out/b": "", "out/.gitignore": "secret"}))
 	f.Git("sparse-checkout", "set", "--cone", "--sparse-index", "in")
 	f.expect(".gitignore in/a top")
 	f.Write(testrig.Files{"in/a.o": ""})
 	f.Git("sparse-checkout", "set", "--no-cone", "--no-sparse-index", "/in/")
 	f.expect("in/a") // git still obeys the .gitignore that it took off the disk
+	f.Write(testrig.Files{"out/secret": "", "out/new": ""})
+	f.expect("in/a out/new")
 	f.Git("sparse-checkout", "disable")
-	f.expect(".gitignore in/a out/b top")
+	f.expect(".gitignore in/a out/.gitignore out/b out/new top")
 }
 
 func TestSubmodules(t *testing.T) {

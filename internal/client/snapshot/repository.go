@@ -33,9 +33,7 @@ type repository struct {
 	source     ignore.Source
 	config     *git.Config
 	sourceSeen git.Stamps
-	// sparseRules are the .gitignore files that a sparse checkout leaves off the
-	// disk. Git still obeys them.
-	sparseRules []ignore.Source
+	sparse     sparseRules
 }
 
 // submodule is a gitlink of the index.
@@ -47,7 +45,7 @@ type submodule struct {
 }
 
 func newRepository(repo *git.Repo, path string) *repository {
-	return &repository{git: repo, path: path, history: history.NewTracker(repo, path)}
+	return &repository{git: repo, path: path, history: history.NewTracker(repo, path), sparse: sparseRules{texts: map[tree.ID]string{}}}
 }
 
 // update follows the index, the ignore rules and the submodules.
@@ -57,7 +55,7 @@ func (r *repository) update(ctx context.Context, set *Set) error {
 		return err
 	}
 	if r.index == nil || r.index.Digest != index.Digest {
-		r.readIndex(ctx, index)
+		r.readIndex(index)
 	}
 	r.index = index
 	if err := r.updateSource(ctx); err != nil {
@@ -86,13 +84,12 @@ func forEach(n int, do func(i int) error) error {
 	return group.Wait()
 }
 
-func (r *repository) readIndex(ctx context.Context, index *git.Index) {
+func (r *repository) readIndex(index *git.Index) {
 	known := make(map[string]*repository, len(r.submodules))
 	for _, sub := range r.submodules {
 		known[sub.path] = sub.open
 	}
-	r.submodules = nil
-	var sparse []git.Entry
+	r.submodules, r.sparse.files = nil, nil
 	for i := range index.Entries {
 		switch e := &index.Entries[i]; {
 		case e.Mode == tree.Gitlink:
@@ -100,30 +97,10 @@ func (r *repository) readIndex(ctx context.Context, index *git.Index) {
 			if n := len(r.submodules); n == 0 || r.submodules[n-1].path != e.Path {
 				r.submodules = append(r.submodules, submodule{path: e.Path, open: known[e.Path]})
 			}
-		case e.Flags&git.SkipWorktree != 0 && e.Mode != tree.Link && filepath.Base(e.Path) == ".gitignore":
-			sparse = append(sparse, *e)
+		case isSparseRules(e):
+			r.sparse.files = append(r.sparse.files, *e)
 		}
 	}
-	r.sparseRules = r.readSparseRules(ctx, sparse)
-}
-
-// readSparseRules passes over a file whose directory is not on disk either, and
-// one that a partial clone lacks.
-func (r *repository) readSparseRules(ctx context.Context, entries []git.Entry) []ignore.Source {
-	var sources []ignore.Source
-	for _, e := range entries {
-		dir, _ := tree.Split(e.Path)
-		if _, err := os.Lstat(filepath.Join(r.git.Top, e.Path)); err == nil {
-			continue
-		}
-		if _, err := os.Lstat(filepath.Join(r.git.Top, dir)); err != nil {
-			continue
-		}
-		if text, err := git.Output(ctx, r.git.Top, "cat-file", "blob", r.git.Format.Hex(e.ID)); err == nil {
-			sources = append(sources, ignore.Source{Dir: strings.TrimSuffix(tree.Join(r.path, dir), "/"), Patterns: string(text)})
-		}
-	}
-	return sources
 }
 
 func (r *repository) updateSource(ctx context.Context) error {
