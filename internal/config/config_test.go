@@ -51,7 +51,7 @@ func TestClientIsReadHoweverItWasSaved(t *testing.T) {
 	const text = "// mine\n{\n\t\"host\": \"büro\", /* far */\n\t\"history_budget\": \"1.5 GiB\",\n} // end"
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	testrig.Check(t, err)
-	for _, content := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), utf16} {
+	for _, content := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), utf16} {
 		got, err := config.LoadClient(write(t, content))
 		testrig.Check(t, err)
 		equal(t, got.Host, "büro")

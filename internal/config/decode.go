@@ -60,8 +60,8 @@ func (d *document) parse(raw []byte) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w; save the file as UTF-8", d.path, err)
 	}
-	// The parser wants a line comment to end in a newline, and a value after the comments.
-	d.text = append(text, '\n')
+	// The parser ends a line comment only at "\n", and wants a value after the comments.
+	d.text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)) + "\n")
 	value, err := hujson.Parse(d.text)
 	if err != nil {
 		if _, blank := hujson.Parse(append(bytes.Clone(d.text), "{}"...)); blank == nil {
