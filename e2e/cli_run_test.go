@@ -104,6 +104,8 @@ func TestRunOptions(t *testing.T) {
 			t.Errorf("got %s", r.File)
 		}
 		w.Remove("result.json")
+		w.Client.Shell("cd " + w.Dir + "; { ck-motor run --result-file /dev/stdout -- echo first; echo last; } >~/log")
+		cliContains(t, testrig.ReadFile(t, w.Client.Path("log")), "first\n{", "}\nlast\n")
 		cliEqual(t, "outcome", w.In(testrig.TempDir(t)).Run("true").Expect(200).Terminal.Outcome.Reason, contract.WorkspaceKeyRejected)
 		w.Motor("run", "--result-file", "absent/r.json", "--", "echo ran").Expect(204).Prints("").Says("cannot write the result file")
 	})
@@ -204,6 +206,7 @@ func TestUsage(t *testing.T) {
 		"rnu -- true":                           `unknown command "rnu"; did you mean run?`,
 		"--timout 5 run -- true":                "did you mean --timeout?",
 		"service sotp":                          "did you mean stop?",
+		"logs":                                  "did you mean attach?",
 		"ps extra":                              `unexpected "extra"`,
 		"completion tcsh":                       "bash, zsh or fish",
 		"attach":                                "attach needs a job ID",

@@ -135,7 +135,7 @@ func TestManagingARunner(t *testing.T) {
 	if want := []string{running.JobID() + " running", queued.JobID() + " queued", done + " terminal"}; report.Host != world.Host || !slices.Equal(jobs, want) {
 		t.Errorf("ps lists %q on %q, want %q", jobs, report.Host, want)
 	}
-	cliContains(t, w.Motor("ps").OK().Stdout, "1 running, 1 waiting", "exit 3", "ls built", w.Dir)
+	cliContains(t, w.Motor("ps").OK().Stdout, "1 running, 1 waiting", "touch built; exit 3", "ls built", w.Dir)
 
 	w.Motor("drain").OK()
 	cliEqual(t, "the reason", w.Run("true").Expect(200).Terminal.Outcome.Reason, contract.RunnerDraining)

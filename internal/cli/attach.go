@@ -25,7 +25,6 @@ func (j *jobArgs) addTo(cmd *cobra.Command) {
 	cmd.Flags().Var(one(&j.secretFile, parsePath), "secret-file",
 		"read the job's secret from `PATH` (through the daemon, the default is one line of stdin)")
 	cmd.ValidArgsFunction = completeJobs
-	cmd.DisableFlagsInUseLine = true
 	stray := usagef("%s accepts only JOB_ID and its own options; a secret goes in a file or on stdin", cmd.Name())
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
@@ -113,7 +112,8 @@ Ctrl-C cancels the job; a second Ctrl-C stops waiting for it.`,
 		Example: `  job=$(ck-motor run --detach -- make check)
   ck-motor attach "$job" --status
   ck-motor attach "$job"`,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.attach(cmd, o) },
+		SuggestFor: []string{"log", "logs", "wait", "follow"},
+		RunE:       func(cmd *cobra.Command, _ []string) error { return a.attach(cmd, o) },
 	}
 	o.addTo(cmd)
 	cmd.Flags().BoolVar(&o.status, "status", false, "print the job's state as JSON; exit 0 while it runs, then with its status")

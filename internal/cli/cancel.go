@@ -23,8 +23,9 @@ func (a *app) cancelCommand() *cobra.Command {
 		Short: "Stop a job",
 		Long: `Stop a job: SIGTERM to each of its processes, then SIGKILL after 2 s. cancel waits to see it end.
 If the runner is out of reach, the cancel is stored and delivered later.`,
-		Example: `  ck-motor cancel "$job"`,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.cancel(cmd.Context(), args) },
+		Example:    `  ck-motor cancel "$job"`,
+		SuggestFor: []string{"kill", "stop"},
+		RunE:       func(cmd *cobra.Command, _ []string) error { return a.cancel(cmd.Context(), args) },
 	}
 	args.addTo(cmd)
 	return cmd

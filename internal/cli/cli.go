@@ -5,17 +5,14 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/cortexkit/ck-motor/internal/build"
-	"github.com/cortexkit/ck-motor/internal/suggest"
 )
 
 // domainLine is what the ck launcher lists beside "motor".
@@ -63,18 +60,20 @@ func WantsModule(args []string) bool {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "ck-motor",
+		Use:   "ck-motor COMMAND [options]",
 		Short: "Run a command from your git checkout on another machine",
 		Long: "motor runs a command from your git checkout on another machine as if it ran here: on exactly\n" +
 			"the files you have now, at the same path, with warm build state, in a sandbox, and at most once.",
 		Example: `  ck-motor run --host buildbox -- go test ./...
-  ck-motor doctor --host buildbox`,
+  ck-motor doctor --host buildbox
+  ck-motor --version`,
 		SilenceErrors:    true,
 		SilenceUsage:     true,
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) { a.console.name(cmd) },
 	}
 	group(root)
 	root.SetFlagErrorFunc(flagError)
+	root.SetUsageFunc(a.printUsage)
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.AddCommand(
 		a.runCommand(), a.attachCommand(), a.cancelCommand(), a.fetchCommand(), a.psCommand(),
@@ -89,7 +88,7 @@ func group(cmd *cobra.Command) {
 	cmd.Flags().SetInterspersed(false)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
-			return usagef("unknown command %q%s", args[0], suggest.Hint(args[0], "", names(cmd)))
+			return usagef("unknown command %q%s", args[0], commandHint(cmd, args[0]))
 		}
 		return nil
 	}
@@ -104,46 +103,4 @@ func names(parent *cobra.Command) []string {
 		}
 	}
 	return names
-}
-
-// A usageError is a mistake in the arguments. Nothing was submitted.
-type usageError string
-
-func (e usageError) Error() string { return string(e) }
-
-func usagef(format string, args ...any) error { return usageError(fmt.Sprintf(format, args...)) }
-
-func noArgs(_ *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return usagef("unexpected %q", args[0])
-	}
-	return nil
-}
-
-func flagError(cmd *cobra.Command, err error) error {
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
-		if group := unknown.GetSpecifiedShortnames(); group != "" {
-			return usagef("unknown option -%s%s", unknown.GetSpecifiedName(), optionHint(cmd, group))
-		}
-		return usagef("unknown option --%s%s", unknown.GetSpecifiedName(), optionHint(cmd, unknown.GetSpecifiedName()))
-	}
-	if bare, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
-		return usagef("--%s needs a value", bare.GetFlag().Name)
-	}
-	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		if need, ok := errors.AsType[needs](bad.Unwrap()); ok {
-			return usagef("--%s needs %s, got %q", bad.GetFlag().Name, string(need), bad.GetValue())
-		}
-		return usagef("--%s: %v", bad.GetFlag().Name, bad.Unwrap())
-	}
-	return usageError(err.Error())
-}
-
-func optionHint(cmd *cobra.Command, typed string) string {
-	if !cmd.HasParent() {
-		return "; options go after the command, as in `ck-motor run -q -- make`"
-	}
-	var known []string
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
-	return suggest.Hint(typed, "--", known)
 }

@@ -31,7 +31,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		asJSON bool
 	)
 	cmd := &cobra.Command{
-		Use:   "doctor",
+		Use:   "doctor [options]",
 		Short: "Check every link of the chain, and name the remedy",
 		Long: `Check everything between this checkout and a sandbox on the runner, installing the runner if need be.
 Exits 1 if a check failed; warnings do not count.`,

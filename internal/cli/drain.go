@@ -10,14 +10,14 @@ import (
 func (a *app) drainCommand(resume bool) *cobra.Command {
 	var host string
 	cmd := &cobra.Command{
-		Use:     "drain",
+		Use:     "drain [options]",
 		Short:   "Close a runner to new jobs, and let the others finish",
 		Example: "  ck-motor drain --host buildbox\n  ck-motor ps --host buildbox\n  ck-motor resume --host buildbox",
 		Args:    noArgs,
 	}
 	outcome := "%s is draining: it refuses new jobs until `ck-motor resume`, and `ck-motor ps` lists those that remain\n"
 	if resume {
-		cmd.Use, cmd.Short, outcome = "resume", "Reopen a drained runner", "%s takes jobs\n"
+		cmd.Use, cmd.Short, outcome = "resume [options]", "Reopen a drained runner", "%s takes jobs\n"
 	}
 	addHostFlag(cmd, &host)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -10,7 +10,7 @@ import (
 func (a *app) dropCommand() *cobra.Command {
 	var host, cwd string
 	cmd := &cobra.Command{
-		Use:   "drop",
+		Use:   "drop [options]",
 		Short: "Delete this checkout's workspace on the runner",
 		Long: `Cancel this checkout's jobs and delete its workspace on the runner, build output included.
 Nothing on this machine changes. The next run starts afresh.`,

@@ -44,7 +44,7 @@ func (a *app) dryRun(ctx context.Context, req client.Request, asJSON bool) error
 func explainRoot(to io.Writer, root snapshot.RootExplanation) {
 	fmt.Fprintf(to, "%s: %s, %s, tree %s\n", showPath(root.Path), count(int(root.Files), "file"), config.Size(root.Bytes), root.TreeHash)
 	slices.SortStableFunc(root.Untracked, func(a, b snapshot.SizedFile) int { return cmp.Compare(b.Size, a.Size) })
-	list(to, fmt.Sprintf("goes though untracked (%s):", config.Size(root.UntrackedBytes)), root.Untracked, func(f snapshot.SizedFile) string {
+	list(to, fmt.Sprintf("untracked, and sent too (%s):", config.Size(root.UntrackedBytes)), root.Untracked, func(f snapshot.SizedFile) string {
 		return showPath(f.Path) + "\t" + config.Size(f.Size).String()
 	})
 	list(to, "submodules, as they are on disk:", root.Submodules, showPath)

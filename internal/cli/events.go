@@ -24,10 +24,8 @@ func (f *follower) emit(e client.Event) error {
 			f.console.warn("not forwarded to the job: " + strings.Join(names, ", "))
 		}
 		return f.announce(client.Ticket{JobID: e.Accepted.JobID}, "")
-	case e.Notice != nil && e.Notice.Phase == "":
-		f.console.say(e.Notice.Text)
 	case e.Notice != nil:
-		f.console.showProgress(*e.Notice)
+		f.console.notice(*e.Notice)
 	case e.Started != nil:
 		f.start()
 	case e.Result != nil:

@@ -98,7 +98,7 @@ func (a *app) conclude(cmd *cobra.Command, err error) int {
 		return 0
 	}
 	if mistake, ok := errors.AsType[usageError](err); ok {
-		a.console.warn(fmt.Sprintf("%s\n\nUsage: %s\nSee `%s --help`.", mistake, cmd.UseLine(), cmd.CommandPath()))
+		a.console.warn(fmt.Sprintf("%s\n\nUsage: %s\nSee `%s --help`.", mistake, useLine(cmd), cmd.CommandPath()))
 		return exitUsage
 	}
 	end, ok := errors.AsType[ending](err)

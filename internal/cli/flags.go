@@ -43,7 +43,7 @@ func each[T any](into *[]T, parse func(string) (T, error)) parsed[[]T] {
 
 func addHostFlag(cmd *cobra.Command, host *string) {
 	cmd.Flags().Var(one(host, parseHost), "host",
-		"use the runner at SSH destination `H`; \"local\" is this machine (default: $CK_MOTOR_HOST, then the config)")
+		"use the runner at SSH destination `H`, or \"local\" (default $CK_MOTOR_HOST)")
 	completeWith(cmd, "host", completeHosts)
 }
 

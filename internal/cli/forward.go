@@ -24,7 +24,7 @@ type forwardedPort struct {
 
 func addForwardFlag(cmd *cobra.Command, pairs *[]portPair) {
 	cmd.Flags().Var(each(pairs, parsePortPair), "forward",
-		"reach the job's `PORT` at the same port of localhost, or at LOCAL with LOCAL:PORT (repeatable)")
+		"reach the job's `PORT` on localhost; LOCAL:PORT picks the port here (repeatable)")
 }
 
 func parsePortPair(text string) (portPair, error) {

@@ -29,7 +29,7 @@ type handover struct {
 func (a *app) mcpCommand() *cobra.Command {
 	var host string
 	cmd := &cobra.Command{
-		Use:   "mcp",
+		Use:   "mcp [options]",
 		Short: "Serve coding agents over MCP, on stdin and stdout",
 		Long: `Serve the Model Context Protocol on stdin and stdout, with the tools run, attach, cancel, ps and fetch.
 An agent's MCP client starts this command.`,

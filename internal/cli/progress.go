@@ -26,6 +26,15 @@ type progress struct {
 	drawn    bool
 }
 
+// notice prints a remark, or shows progress.
+func (c *console) notice(notice wire.Notice) {
+	if notice.Phase == "" {
+		c.say(notice.Text)
+	} else {
+		c.showProgress(notice)
+	}
+}
+
 // showProgress says what is being waited for now.
 func (c *console) showProgress(notice wire.Notice) {
 	c.mu.Lock()

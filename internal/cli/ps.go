@@ -23,16 +23,17 @@ func (a *app) psCommand() *cobra.Command {
 		recent uint16
 	)
 	cmd := &cobra.Command{
-		Use:     "ps",
-		Short:   "List a runner's jobs and its queue",
-		Long:    "List a runner's running jobs, then its queue, then your latest finished jobs.",
-		Example: "  ck-motor ps --host buildbox\n  ck-motor ps --recent 0 --json",
-		Args:    noArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.ps(cmd.Context(), host, int(recent), asJSON) },
+		Use:        "ps [options]",
+		SuggestFor: []string{"ls", "list", "jobs", "status"},
+		Short:      "List a runner's jobs and its queue",
+		Long:       "List a runner's running jobs, then its queue, then your latest finished jobs.",
+		Example:    "  ck-motor ps --host buildbox\n  ck-motor ps --recent 0 --json",
+		Args:       noArgs,
+		RunE:       func(cmd *cobra.Command, _ []string) error { return a.ps(cmd.Context(), host, int(recent), asJSON) },
 	}
 	addHostFlag(cmd, &host)
 	addJSONFlag(cmd, &asJSON)
-	cmd.Flags().Uint16Var(&recent, "recent", 10, "list up to `N` finished jobs")
+	cmd.Flags().Uint16Var(&recent, "recent", 10, "list up to `N` finished jobs (default 10)")
 	return cmd
 }
 

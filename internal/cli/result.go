@@ -1,12 +1,11 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
@@ -39,18 +38,16 @@ type phases struct {
 // checkResultFile proves that the file can be written before any job is submitted. It leaves no file
 // behind, which would be sent with the checkout, and no earlier record, which could be taken for this job's.
 func checkResultFile(path string) (string, error) {
-	if path == "" {
-		return "", nil
+	if path == "" || standardStream(path) != nil {
+		return path, nil
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err == nil {
 		err = errors.Join(file.Close(), os.Remove(path))
-	} else if stat, statErr := os.Stat(path); statErr == nil && stat.IsDir() {
-		err = fmt.Errorf("%s is a directory", path)
-	} else if statErr == nil && stat.Mode().IsRegular() && !isStream(path) {
+	} else if stat, statErr := os.Stat(path); statErr == nil && (stat.IsDir() || stat.Mode().IsRegular()) {
 		err = os.Truncate(path, 0)
 	} else if errors.Is(err, os.ErrExist) {
-		err = nil
+		err = nil // Opening a pipe to try it would end its reader.
 	}
 	if err != nil {
 		return "", endf(exitUsage, "cannot write the result file: %v", err)
@@ -58,9 +55,15 @@ func checkResultFile(path string) (string, error) {
 	return path, nil
 }
 
-// isStream reports whether path names a descriptor, such as /dev/stdout, whose file must only be added to.
-func isStream(path string) bool {
-	return strings.HasPrefix(path, "/dev/std") || strings.HasPrefix(path, "/dev/fd/")
+// standardStream gives the stream that path names, or nil. Opening it afresh would overwrite a file behind it.
+func standardStream(path string) *os.File {
+	switch path {
+	case "/dev/stdout", "/dev/fd/1":
+		return os.Stdout
+	case "/dev/stderr", "/dev/fd/2":
+		return os.Stderr
+	}
+	return nil
 }
 
 // record writes the result file, if one is wanted, however the job ended. It returns end:
@@ -69,13 +72,12 @@ func (s *session) record(f *follower, end ending) ending {
 	if s.resultFile == "" {
 		return end
 	}
-	how := os.O_TRUNC
-	if isStream(s.resultFile) {
-		how = os.O_APPEND
-	}
-	file, err := os.OpenFile(s.resultFile, os.O_WRONLY|os.O_CREATE|how, 0o666)
-	if err == nil {
-		err = errors.Join(writeJSON(file, f.resultRecord(end)), file.Close())
+	var line bytes.Buffer
+	err := writeJSON(&line, f.resultRecord(end))
+	if stream := standardStream(s.resultFile); err == nil && stream != nil {
+		_, err = line.WriteTo(stream)
+	} else if err == nil {
+		err = os.WriteFile(s.resultFile, line.Bytes(), 0o666)
 	}
 	if err != nil {
 		s.console.warn("cannot write the result file: " + err.Error())

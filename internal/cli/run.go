@@ -36,9 +36,9 @@ Exit status:
   ck-motor run --watch -- cargo test
   ck-motor run -t -- bash
   ck-motor run --forward 8080 -- npm start`,
-		DisableFlagsInUseLine: true,
-		Args:                  o.parse,
-		RunE:                  func(cmd *cobra.Command, _ []string) error { return a.run(cmd, &o) },
+		SuggestFor: []string{"exec", "shell", "watch"},
+		Args:       o.parse,
+		RunE:       func(cmd *cobra.Command, _ []string) error { return a.run(cmd, &o) },
 	}
 	o.addFlags(cmd)
 	a.addQuietFlag(cmd)

@@ -15,7 +15,7 @@ import (
 
 func (a *app) serviceCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "service",
+		Use:   "service COMMAND",
 		Short: "Control the background service on this machine",
 		Long: `The service tracks your checkouts and holds the SSH links. Any command starts it,
 and it leaves after 30 idle minutes.`,

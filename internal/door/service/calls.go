@@ -151,6 +151,13 @@ func (s *server) run(ctx context.Context, call runCall, to client.Listener) erro
 			return err
 		}
 	}
+	emit := to.Emit
+	to.Emit = func(e client.Event) error {
+		if e.Submitting != nil {
+			s.commands.add(e.Submitting.Ticket.JobID, req.Job.Command)
+		}
+		return emit(e)
+	}
 	return s.client.Run(ctx, req, origin, call.Stream.shape(to))
 }
 
@@ -208,6 +215,9 @@ func (s *server) status(ctx context.Context, call statusCall) (contract.JobStatu
 func (s *server) report(ctx context.Context, call reportCall) (report Report, err error) {
 	if report.Host, err = s.host(call.Host); err == nil {
 		report.Report, err = s.client.Report(ctx, report.Host, "", call.Query)
+	}
+	for i, job := range report.Jobs {
+		report.Jobs[i].Command = cmp.Or(job.Command, s.commands.find(job.JobID))
 	}
 	return report, err
 }

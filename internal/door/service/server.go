@@ -38,6 +38,7 @@ type server struct {
 	// leave stops the service, for the reason given.
 	leave    context.CancelCauseFunc
 	watchers watchers
+	commands commands
 
 	mu      sync.Mutex
 	sockets map[net.Conn]struct{}
