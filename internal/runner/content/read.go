@@ -180,6 +180,7 @@ func (s *Store) Each(ctx context.Context, ids []tree.ID, fn func(i int, size int
 	if len(groups) == 1 {
 		return s.serve(groups[0], fn)
 	}
+	s.noteScattered(ids, groups)
 	workers, stop := errgroup.WithContext(ctx)
 	workers.SetLimit(Workers())
 	for _, group := range groups {

@@ -46,6 +46,8 @@ type Store struct {
 	readers int
 	doomed  []*segment
 	losses  uint64
+	// scattered holds the blobs that the last sparse read found in many batches.
+	scattered []tree.ID
 }
 
 // place is where a blob is in an unpacked batch. It holds no pointer, so the garbage collector skips the index.

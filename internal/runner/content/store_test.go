@@ -185,3 +185,20 @@ func FuzzTornSegment(f *testing.F) {
 		expect(t, open(t, dir), "later")
 	})
 }
+
+func TestSparseReadIsRegrouped(t *testing.T) {
+	s := open(t, testrig.TempDir(t))
+	var ids []tree.ID
+	var blobs []string
+	for i := range 10 {
+		blob := strings.Repeat("w", i+1)
+		put(t, s, blob, blob+strings.Repeat("x", wire.BatchSize))
+		ids, blobs = append(ids, idOf(blob)), append(blobs, blob)
+	}
+	testrig.Check(t, s.Each(t.Context(), ids, func(int, int64, io.WriterTo) error { return nil }))
+	testrig.Check(t, s.Regroup())
+	if groups, err := s.plan(ids); err != nil || len(groups) != 1 {
+		t.Errorf("the blobs are in %d batches, error %v", len(groups), err)
+	}
+	expect(t, s, blobs...)
+}

@@ -60,6 +60,7 @@ func (s *Store) makeRoom(incoming uint64) error {
 	}
 	s.cleaning.Lock()
 	defer s.cleaning.Unlock()
+	s.dropStocks(func(*repository) bool { return true })
 	for step := 0; !roomy(); step++ {
 		if step > 0 && !s.evictOldest() && !s.history.Sweep(0) {
 			s.opts.Count(contract.Counts{SoftGoalUnmetPasses: 1})
@@ -138,6 +139,7 @@ func (s *Store) Drop(key Key) (bool, error) {
 	dropped, err := s.empty(sl)
 	sl.mu.Unlock()
 	s.leaveSlot(sl)
+	s.dropStocks(func(r *repository) bool { return s.countWorkspaces(r) == 0 })
 	s.discardOrphans()
 	return dropped, errors.Join(err, s.emptyTrash())
 }
@@ -155,6 +157,11 @@ func (s *Store) Sweep() error {
 			}
 		})
 	}
+	s.dropStocks(func(r *repository) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return r.users == 1 // the stock itself, now that every workspace of it rests
+	})
 	s.collectAll(false)
 	err := s.emptyTrash()
 	s.cleaning.Unlock()

@@ -99,6 +99,8 @@ func ensureDir(path string) error {
 type restoration struct {
 	// earlier holds the trees of which files may be left. Those go even if they are ignored.
 	earlier []*tree.Dir
+	// stock, if not nil, becomes the directory, which is new.
+	stock *stock
 	// dirs must exist, empty or not.
 	dirs []string
 	// after is the end of the last job.
@@ -107,6 +109,7 @@ type restoration struct {
 
 // restore returns the tree that the directory then has.
 func (m *mirror) restore(ctx context.Context, job restoration) (*tree.Dir, error) {
+	job.stock.moveInto(m)
 	if err := ensureDir(m.dir); err != nil {
 		return nil, err
 	}

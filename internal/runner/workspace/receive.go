@@ -37,6 +37,9 @@ type Pinned struct {
 	slot    *slot
 	roots   []*pinnedRoot
 	history *gitdir.Pinned
+	// stock holds the files of a first upload until Acquire takes it. used and fresh tell what Acquire did.
+	stock       *stock
+	used, fresh bool
 }
 
 // pinnedRoot is one checkout of an offer.
@@ -57,7 +60,14 @@ func (p *Pinned) Release() {
 	if p.history != nil {
 		p.history.Release()
 	}
+	p.store.dropStock(p.stock)
+	if p.used {
+		p.store.restockSoon(p.roots[0], p.fresh)
+	}
 	for _, root := range p.roots {
+		if err := root.repository.content.Regroup(); err != nil {
+			p.store.opts.Log.Warn("cannot regroup content", "error", err)
+		}
 		if root.repository.overgrown() && p.store.cleaning.TryLock() {
 			p.store.collect(root.repository, false)
 			p.store.cleaning.Unlock()
@@ -80,6 +90,7 @@ type reception struct {
 	*Pinned
 	conn   *wire.Conn
 	git    *gitdir.Reception
+	intake *intake
 	offers int
 	// holds keep the pieces of large files, which no tree names until their recipe has come.
 	holds   []func()
@@ -92,11 +103,15 @@ type reception struct {
 // which may be busy. To interrupt it, close conn.
 func (s *Store) Receive(ctx context.Context, conn *wire.Conn, key Key) (*Pinned, error) {
 	r := &reception{Pinned: &Pinned{store: s, slot: s.useSlot(key)}, conn: conn, noDelta: map[tree.ID]bool{}}
+	s.stockroom.interrupt()
 	r.git = s.history.Receive(key.Client)
 	defer r.git.Close()
 	r.storing.SetLimit(content.Workers())
 	err := r.run(ctx)
 	err = errors.Join(r.storing.Wait(), err)
+	if r.intake != nil {
+		r.intake.writer.close()
+	}
 	for _, release := range r.holds {
 		release()
 	}
@@ -196,7 +211,25 @@ func (r *reception) takeOffer(frame wire.Frame) error {
 	if offer.ForceMismatch {
 		r.roots[0].declared = tree.ID{}
 	}
-	return r.store.makeRoom(incoming)
+	if r.stock != nil && r.stock.repository != r.roots[0].repository {
+		return errors.New("the checkout's repository changed during the upload")
+	}
+	if err := r.store.makeRoom(incoming); err != nil {
+		return err
+	}
+	return r.openIntake()
+}
+
+// openIntake starts writing a repository's first workspace while its files arrive.
+func (r *reception) openIntake() (err error) {
+	root := r.roots[0]
+	if old, _ := r.store.manifestOf(r.slot); old != nil || r.intake != nil || !root.bare || root.tree == nil {
+		return nil
+	}
+	if r.intake, err = r.store.newIntake(root); err == nil {
+		r.stock = r.intake.stock
+	}
+	return err
 }
 
 func checkOffer(offer wire.Offer) error {
@@ -262,11 +295,15 @@ func (r *reception) takeBatch(frame wire.Frame) error {
 		return err
 	}
 	store := r.roots[i].repository.content
+	var seen func(tree.ID, []byte)
+	if r.intake != nil && r.intake.repository == r.roots[i].repository {
+		seen = r.intake.take
+	}
 	if len(packed) <= inlineBatch {
-		return store.Put(packed, nil)
+		return store.Put(packed, seen)
 	}
 	packed = slices.Clone(packed)
-	r.storing.Go(func() error { return store.Put(packed, nil) })
+	r.storing.Go(func() error { return store.Put(packed, seen) })
 	return nil
 }
 

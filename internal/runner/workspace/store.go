@@ -60,6 +60,8 @@ type Store struct {
 	// space measures the disk. Tests replace it.
 	space func(path string) (free, size uint64, err error)
 
+	stockroom stockroom
+
 	// cleaning lets one caller at a time delete and collect. It is taken before a slot's lock, and that before mu.
 	cleaning sync.Mutex
 
@@ -84,13 +86,14 @@ func Open(opts Options) (*Store, error) {
 			return nil, err
 		}
 	}
-	if err := errors.Join(s.findSlots(), s.findRepositories()); err != nil {
+	if err := errors.Join(s.discard(s.path(stockDir)), s.findSlots(), s.findRepositories()); err != nil {
 		return nil, fmt.Errorf("reading the runner's workspaces: %w", err)
 	}
 	var err error
 	if s.history, err = gitdir.Open(s.path(historyDir), opts.Log); err != nil {
 		return nil, err
 	}
+	s.stockroom.stocks, s.stockroom.wanted = map[*repository]*stock{}, map[*repository]tree.ID{}
 	s.trackers = tree.NewPool(opts.Log)
 	return s, nil
 }
@@ -99,6 +102,7 @@ func Open(opts Options) (*Store, error) {
 func (s *Store) Close() error {
 	s.cleaning.Lock()
 	defer s.cleaning.Unlock()
+	s.closeStockroom()
 	s.trackers.Close()
 	s.history.Close()
 	return nil

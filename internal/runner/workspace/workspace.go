@@ -98,11 +98,21 @@ func (w *Workspace) prepare(ctx context.Context, pinned *Pinned, opts AcquireOpt
 		if err != nil {
 			return err
 		}
+		var st *stock
+		if i == 0 && w.fresh {
+			if st, pinned.stock = pinned.stock, nil; st == nil {
+				st = s.takeStock(root.repository)
+			}
+		}
+		if st != nil {
+			defer s.dropStock(st)
+			earlier = append(earlier, st.repository.pin(st.tree.ID))
+		}
 		for _, d := range earlier {
 			defer root.repository.unpin(d)
 			record.Earlier = append(record.Earlier, d.ID)
 		}
-		jobs[i] = restoration{earlier: earlier, dirs: root.layout.EmptyDirs, after: used}
+		jobs[i] = restoration{earlier: earlier, stock: st, dirs: root.layout.EmptyDirs, after: used}
 		next.Mirrors = append(next.Mirrors, record)
 	}
 	if cwd, inside := strings.CutPrefix(opts.Cwd, pinned.roots[0].path+"/"); inside && tree.CheckPath(cwd) == nil {
@@ -123,6 +133,7 @@ func (w *Workspace) prepare(ctx context.Context, pinned *Pinned, opts AcquireOpt
 	}
 	w.main, w.mounts = sl.mirrors[mainMirror], append(w.mounts, pinned.history.Mounts()...)
 	w.main.tracker.TakeIgnoredWrites()
+	pinned.used, pinned.fresh = true, pinned.fresh || w.fresh
 	return s.record(sl, &done)
 }
 

@@ -268,3 +268,40 @@ func TestFinishReportsWhatTheJobDid(t *testing.T) {
 		}
 	})
 }
+
+func TestNewWorkspaceTakesTheFilesThatWereWrittenAhead(t *testing.T) {
+	t.Parallel()
+	files := testrig.Files{".gitignore": ".env\n"}
+	for i := range minStockFiles {
+		files[fmt.Sprintf("d%d/f%d", i%10, i)] = fmt.Sprint(i % 20)
+	}
+	p := newPair(t, files)
+	second := p.Worktree("second")
+	p.Write(testrig.Files{".env": "the first worktree's", "d0/f0": "dirty", "untracked": "x"})
+	p.spec.Include = []string{".env"}
+	p.sync()
+	testrig.Eventually(t, "a stock is written", func() bool {
+		p.store.stockroom.mu.Lock()
+		defer p.store.stockroom.mu.Unlock()
+		return len(p.store.stockroom.wanted) == 0
+	})
+	ahead, _ := filepath.Glob(filepath.Join(p.root, stockDir, "*", "d1", "f1"))
+	if len(ahead) != 1 {
+		t.Fatalf("stocks: %q", ahead)
+	}
+	before, err := os.Stat(ahead[0])
+	testrig.Check(t, err)
+
+	first := p.key()
+	p.Checkout, p.spec.Include = second, nil
+	if after, _ := os.Stat(filepath.Join(p.sync(), "d1", "f1")); !os.SameFile(before, after) {
+		t.Error("the file was written again")
+	}
+	for _, key := range []Key{first, p.key()} {
+		_, err := p.store.Drop(key)
+		testrig.Check(t, err)
+	}
+	if left := diskUse(t, filepath.Join(p.root, stockDir)) + diskUse(t, filepath.Join(p.root, contentDir)); left > 0 {
+		t.Errorf("%d bytes are left", left)
+	}
+}
