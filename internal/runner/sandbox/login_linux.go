@@ -162,14 +162,19 @@ func askShell(ctx context.Context, a account, options ...string) (variables, err
 	if unix.Access(a.home, unix.X_OK) == nil {
 		cmd.Dir = a.home
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGHUP}
+	// Start-up files take locks, as pyenv's do, so they get the chance to clean up that a logout would give them.
+	hangUp := func() error {
+		return errors.Join(unix.Kill(-cmd.Process.Pid, unix.SIGHUP), unix.Kill(-cmd.Process.Pid, unix.SIGTERM))
+	}
+	cmd.Cancel, cmd.WaitDelay = hangUp, time.Second
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	// Until the shell is reaped its number names its group, and so whatever it left in the background.
 	for errors.Is(unix.Waitid(unix.P_PID, cmd.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
 	}
-	_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL)
+	_ = hangUp()
 	_ = cmd.Wait()
 
 	data, err := io.ReadAll(answer)

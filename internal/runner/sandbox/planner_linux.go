@@ -71,6 +71,7 @@ func (p *Planner) startSurvey(extra []string, known *login) {
 		v := survey(p.account, known, p.stateRoot, extra)
 		p.mu.Lock()
 		defer p.mu.Unlock()
+		v.succeed(p.view)
 		p.view, p.surveying = v, nil
 	})
 }
@@ -113,7 +114,8 @@ func (p *Planner) Outdated(plan *Plan, settings *config.Runner) bool {
 	v, doubted := p.view, p.doubted
 	p.mu.Unlock()
 	was := plan.settings
-	return v != plan.view || v.login.at.Before(doubted) || v.login.seen.Outdated() || v.seen.Outdated() ||
+	return v.edition != plan.view.edition || plan.HostNetwork && v != plan.view || v.login.at.Before(doubted) ||
+		v.login.seen.Outdated() || v.seen.Outdated() ||
 		!slices.Equal(was.Mounts, settings.Mounts) || !maps.Equal(was.Env, settings.Env) || was.Shell != settings.Shell ||
 		was.TmpSize != settings.TmpSize || was.MaxProcesses != settings.MaxProcesses
 }

@@ -43,6 +43,7 @@ func (v *view) hideSecrets() {
 	for _, shown := range v.steps {
 		for _, secret := range secrets {
 			if shown.Kind == readOnly && within(secret, shown.Source) && v.seen.exists(secret) {
+				v.covered.watch(secret)
 				v.steps = append(v.steps, step{Kind: hidden, Target: filepath.Join(shown.Target, secret[len(shown.Source):])})
 			}
 		}

@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -25,6 +27,11 @@ type view struct {
 	// toolchains are the sources to search for credentials.
 	toolchains []string
 
+	// covered are the host's files that something is mounted over. Replacing one of them undoes that mount.
+	covered Witnesses
+	// edition is the same for views that lead to the same sandbox for a job.
+	edition int
+
 	seen Witnesses
 	at   time.Time
 }
@@ -40,7 +47,22 @@ func survey(a account, l *login, stateRoot string, extra []string) *view {
 	}
 	v.addPackages()
 	v.hideSecrets()
+	for _, path := range []string{"/etc/passwd", "/etc/group", "/etc/hosts"} {
+		v.covered.watch(path)
+	}
 	return v
+}
+
+// succeed numbers v, which takes the place of earlier.
+func (v *view) succeed(earlier *view) {
+	if earlier == nil {
+		return
+	}
+	v.edition = earlier.edition
+	if !reflect.DeepEqual(v.steps, earlier.steps) || !reflect.DeepEqual(v.publicSettings, earlier.publicSettings) ||
+		!maps.Equal(v.env, earlier.env) || !slices.Equal(v.covered, earlier.covered) {
+		v.edition++
+	}
 }
 
 func (v *view) addSystem() {

@@ -118,6 +118,7 @@ func TestASpareIsUsedOnlyWhileItIsRight(t *testing.T) {
 	spare := prepare()
 	testrig.WriteFiles(t, b.tree, testrig.Files{"edited": "x"})
 	testrig.WriteFiles(t, b.account, testrig.Files{"unrelated": "x"})
+	b.pool.Check(b.context()) // logs in again, and finds nothing new
 	r := b.start(Command{Script: "cat edited"})
 	want(t, r.child, spare)
 	want(t, r.succeeds(), "x")
@@ -133,6 +134,11 @@ func TestASpareIsUsedOnlyWhileItIsRight(t *testing.T) {
 		{write(b.account, testrig.Files{"bin/linked": testrig.Symlink("../late/late")}), "linked"},
 		{write(b.account, testrig.Files{".profile": "PATH=~/late:$PATH; . ~/more\n"}), "late"},
 		{write(b.account, testrig.Files{".pyenv/.pypirc": "secret"}), "no grep secret $ACCOUNT/.pyenv/.pypirc"},
+		{func() {
+			testrig.WriteFiles(t, b.account, testrig.Files{"new": "secret"})
+			testrig.Check(t, os.Rename(b.account+"/new", b.account+"/.pyenv/.pypirc"))
+			b.pool.Check(b.context())
+		}, "no grep secret $ACCOUNT/.pyenv/.pypirc"},
 		{write(b.account, testrig.Files{".npm/_cacache/x": ""}), "test -e ~/.npm/_cacache/x"},
 		{func() { b.configure(func(r *config.Runner) { r.Env = map[string]string{"A": "b"} }) }, "is $A b"},
 		{func() { b.configure(func(r *config.Runner) { r.Mounts = []string{b.account + "/unrelated"} }) }, "test -e $ACCOUNT/unrelated"},
