@@ -80,6 +80,15 @@ func TestJobsGitChangesAreReportedAndUndone(t *testing.T) {
 	}
 }
 
+func TestGitStatusInAJobReadsNoFile(t *testing.T) {
+	t.Parallel()
+	w := gitWorld(t, world.Options{Files: testrig.Files{"a": "a", "a.b": "b", "a0/c": "c", "l": testrig.Symlink("a"), "run": "#!/bin/sh\n"}})
+	w.Git("submodule", "add", testrig.NewCheckout(t, testrig.Files{"x": "x", "y/z": "z"}).Dir, "lib")
+	w.Write(testrig.Files{"a.b": "edited", "lib/x": "edited"})
+	// Unlike status, diff-files lists every file whose stat data differs from the index's.
+	w.Run("git diff-files --name-only; git -C lib diff-files --name-only").Prints("a.b\nlib\nx\n")
+}
+
 // gitNoise is a command that writes 1 MiB that does not compress.
 const gitNoise = "head -c 1048576 /dev/urandom"
 

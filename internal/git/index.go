@@ -101,9 +101,7 @@ func (r *Repo) Index() (*Index, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w; if git status fails too, remove the file and run git reset", path, err)
 	}
-	if info := seen.files[path]; info != nil {
-		index.Written = StatOf(info).ModifySec
-	}
+	index.Written = StatOf(seen.files[path].Stamp).ModifySec
 	if old := r.index; old == nil || old.Digest != index.Digest || old.Written != index.Written || !slices.Equal(old.Entries, index.Entries) {
 		r.index = index
 	}

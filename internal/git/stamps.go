@@ -4,13 +4,15 @@ import (
 	"io/fs"
 	"os"
 	"time"
+
+	"github.com/cortexkit/ck-motor/internal/tree/disk"
 )
 
 // Stamps remembers the state of some files, present or absent, so that what was
 // read from them can be reused for the price of one stat each. The zero value
 // vouches for nothing.
 type Stamps struct {
-	files map[string]fs.FileInfo
+	files map[string]disk.Stat
 	// recent is set if a file could change again without its times moving.
 	recent bool
 }
@@ -21,18 +23,20 @@ func (s *Stamps) Add(path string) {
 		return
 	}
 	if s.files == nil {
-		s.files = map[string]fs.FileInfo{}
+		s.files = map[string]disk.Stat{}
 	}
 	now := time.Now()
-	info, _ := os.Stat(path) // whoever reads the file reports the error
-	s.files[path] = info
-	if info != nil {
-		grain := 20 * time.Millisecond
-		if info.ModTime().Nanosecond() == 0 {
-			grain = 2 * time.Second
-		}
-		s.recent = s.recent || now.Sub(info.ModTime()).Abs() < grain
+	s.files[path] = statOrZero(path)
+	s.recent = s.recent || s.files[path].Kind != 0 && !s.files[path].Settled(now, true)
+}
+
+// statOrZero leaves the error to whoever reads the file.
+func statOrZero(path string) disk.Stat {
+	stat, err := disk.StatPath(path)
+	if err != nil {
+		return disk.Stat{}
 	}
+	return stat
 }
 
 // ReadFile notes the state of path and reads it.
@@ -55,19 +59,9 @@ func (s *Stamps) Current() bool {
 // Moved reports whether some file is surely not as it was.
 func (s *Stamps) Moved() bool {
 	for path, was := range s.files {
-		if now, _ := os.Stat(path); !SameState(was, now) {
+		if statOrZero(path) != was {
 			return true
 		}
 	}
 	return false
-}
-
-// SameState reports whether two stats, either of which may be nil for an absent
-// file, show no change.
-func SameState(a, b fs.FileInfo) bool {
-	if a == nil || b == nil {
-		return a == nil && b == nil
-	}
-	return os.SameFile(a, b) && a.Mode() == b.Mode() && a.Size() == b.Size() &&
-		a.ModTime().Equal(b.ModTime()) && StatOf(a) == StatOf(b)
 }

@@ -1,6 +1,10 @@
 package git
 
-import "io/fs"
+import (
+	"time"
+
+	"github.com/cortexkit/ck-motor/internal/tree/disk"
+)
 
 // Stat is what an index records of a file to tell that it has not changed,
 // each number cut to 32 bits. The zero value makes git compare content.
@@ -11,9 +15,11 @@ type Stat struct {
 }
 
 // StatOf is the Stat that git would record for a file.
-func StatOf(info fs.FileInfo) Stat {
-	s := systemStat(info)
-	s.ModifySec, s.ModifyNano = uint32(info.ModTime().Unix()), uint32(info.ModTime().Nanosecond())
-	s.Size = uint32(info.Size())
-	return s
+func StatOf(s disk.Stamp) Stat {
+	const second = int64(time.Second)
+	return Stat{
+		uint32(s.Changed / second), uint32(s.Changed % second),
+		uint32(s.Modified / second), uint32(s.Modified % second),
+		uint32(s.Inode), uint32(s.Size),
+	}
 }

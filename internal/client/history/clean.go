@@ -14,6 +14,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/git"
 	"github.com/cortexkit/ck-motor/internal/tree"
+	"github.com/cortexkit/ck-motor/internal/tree/disk"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -103,8 +104,8 @@ func regular(mode tree.Mode) bool { return mode == tree.File || mode == tree.Exe
 
 // statVouches reports whether git would take the file as unchanged without reading it.
 func statVouches(repo *git.Repo, index *git.Index, entry git.Entry) bool {
-	info, err := os.Lstat(filepath.Join(repo.Top, entry.Path))
-	return err == nil && git.StatOf(info) == entry.Stat && entry.Stat.ModifySec < index.Written
+	stat, err := disk.StatPath(filepath.Join(repo.Top, entry.Path))
+	return err == nil && git.StatOf(stat.Stamp) == entry.Stat && entry.Stat.ModifySec < index.Written
 }
 
 // confirmFiltered leaves in files those that a filter program turns into the

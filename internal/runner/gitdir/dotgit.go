@@ -1,7 +1,6 @@
 package gitdir
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"maps"
@@ -16,6 +15,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/git"
 	"github.com/cortexkit/ck-motor/internal/runner/scrub"
 	"github.com/cortexkit/ck-motor/internal/tree"
+	"github.com/cortexkit/ck-motor/internal/tree/disk"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -40,22 +40,29 @@ type item struct {
 	isDir bool
 	// content is not kept for the index.
 	content string
-	info    fs.FileInfo
+	// stat is zero until the item is in place.
+	stat disk.Stat
 }
 
 // intact reports whether no one has written in the .git.
 func (g *dotGit) intact() bool {
+	// Below the top, a link in place of an item shows in its directory's stamp.
+	if info, err := os.Lstat(g.top + "/" + gitName); err != nil || !info.IsDir() {
+		return false
+	}
 	for name, it := range g.items {
-		if now, err := os.Lstat(g.top + "/" + name); err != nil || !git.SameState(it.info, now) {
+		if now, err := g.stat(name); err != nil || now != it.stat {
 			return false
 		}
 	}
 	return true
 }
 
+func (g *dotGit) stat(name string) (disk.Stat, error) { return disk.StatPath(g.top + "/" + name) }
+
 // write makes the .git what s says. A file that is right already keeps its
 // times, since builds watch HEAD and the refs.
-func (g *dotGit) write(ctx context.Context, top *os.Root, s *state, objects string, dir *tree.Dir) error {
+func (g *dotGit) write(top *os.Root, s *state, objects string, index func() ([]byte, error)) error {
 	want := layout(s, objects)
 	if err := g.prune(top, gitName, want); err != nil {
 		return err
@@ -64,11 +71,14 @@ func (g *dotGit) write(ctx context.Context, top *os.Root, s *state, objects stri
 	for _, name := range names {
 		var err error
 		switch it := want[name]; {
-		case it.info != nil:
+		case it.stat.Kind != 0:
 		case it.isDir:
 			err = top.Mkdir(name, dirMode)
 		case name == indexName:
-			err = writeIndex(ctx, top, s, dir)
+			var data []byte
+			if data, err = index(); err == nil {
+				err = top.WriteFile(name, data, fileMode)
+			}
 		default:
 			err = top.WriteFile(name, []byte(it.content), fileMode)
 		}
@@ -82,7 +92,7 @@ func (g *dotGit) write(ctx context.Context, top *os.Root, s *state, objects stri
 	now := time.Now()
 	for _, name := range names {
 		it := want[name]
-		if it.info != nil && !it.isDir {
+		if it.stat.Kind != 0 && !it.isDir {
 			continue
 		}
 		var err error
@@ -90,7 +100,7 @@ func (g *dotGit) write(ctx context.Context, top *os.Root, s *state, objects stri
 			err = top.Chtimes(name, now, now)
 		}
 		if err == nil {
-			it.info, err = top.Lstat(name)
+			it.stat, err = g.stat(name)
 		}
 		if err != nil {
 			return err
@@ -100,7 +110,7 @@ func (g *dotGit) write(ctx context.Context, top *os.Root, s *state, objects stri
 	return nil
 }
 
-// prune removes all at and below name that is not as wanted, and sets the info of what stays.
+// prune removes all at and below name that is not as wanted, and sets the stat of what stays.
 func (g *dotGit) prune(top *os.Root, name string, want map[string]*item) error {
 	info, err := top.Lstat(name)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -110,17 +120,22 @@ func (g *dotGit) prune(top *os.Root, name string, want map[string]*item) error {
 		return err
 	}
 	it, was := want[name], g.items[name]
-	switch {
-	case it == nil || was == nil || it.isDir != was.isDir || info.Mode() != was.info.Mode():
+	if it == nil || was == nil || !info.IsDir() && !info.Mode().IsRegular() {
+		return scrub.Remove(top, name)
+	}
+	switch stat, err := g.stat(name); {
+	case err != nil:
+		return err
+	case it.isDir != info.IsDir() || stat.Permissions != was.stat.Permissions:
 	case it.isDir:
-		it.info = info
+		it.stat = stat
 		entries, err := fs.ReadDir(top.FS(), name)
 		for i := 0; i < len(entries) && err == nil; i++ {
 			err = g.prune(top, name+"/"+entries[i].Name(), want)
 		}
 		return err
-	case it.content == was.content && git.SameState(was.info, info):
-		it.info = info
+	case it.content == was.content && stat == was.stat:
+		it.stat = stat
 		return nil
 	}
 	return scrub.Remove(top, name)

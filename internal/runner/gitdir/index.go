@@ -2,7 +2,6 @@ package gitdir
 
 import (
 	"context"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -21,15 +20,9 @@ func (s *state) entries() []git.Entry {
 	if s.dir != nil {
 		entries = make([]git.Entry, 0, int(s.dir.Count)+len(s.exceptions))
 	}
-	var names strings.Builder
+	var paths arena
 	s.walkIndex(func(path []byte, file *tree.Entry) {
-		if names.Cap()-names.Len() < len(path) {
-			names = strings.Builder{}
-			names.Grow(max(len(path), 32<<10))
-		}
-		start := names.Len()
-		names.Write(path)
-		entries = append(entries, git.Entry{Path: names.String()[start:], ID: file.ID, Mode: file.Mode})
+		entries = append(entries, git.Entry{Path: paths.keep(path), ID: file.ID, Mode: file.Mode})
 	}, func(e *wire.GitEntry) {
 		entries = append(entries, git.Entry{Path: e.Path, ID: e.ID, Mode: e.Mode, Stage: e.Stage, Flags: git.Flags(e.Flags)})
 	})
@@ -41,9 +34,9 @@ func (s *state) entries() []git.Entry {
 // on each; for more it is quicker to wait for that second to end.
 const maxRacyFiltered = 16
 
-// writeIndex writes the index for a working tree that holds dir. An entry gets
-// stat data only if the file's bytes are what the caller's git calls clean.
-func writeIndex(ctx context.Context, top *os.Root, s *state, dir *tree.Dir) error {
+// index returns the index file for a root that holds the files in stamps. An
+// entry gets stat data only if the file's bytes are what the caller's git calls clean.
+func (s *state) index(ctx context.Context, stamps []stamped) ([]byte, error) {
 	entries := s.entries()
 	clean := map[string]tree.ID{}
 	for _, e := range s.exceptions {
@@ -51,20 +44,24 @@ func writeIndex(ctx context.Context, top *os.Root, s *state, dir *tree.Dir) erro
 			clean[e.Path] = e.Clean
 		}
 	}
+	stamps, skip := below(stamps, s.Path)
 	second := time.Now().Truncate(time.Second)
 	racy := 0
 	for i := range entries {
 		e := &entries[i]
-		file, ok := dir.Lookup(e.Path)
-		filtered := file.ID != e.ID
-		if !ok || file.Dir != nil || e.Stage != 0 || e.Flags&git.IntentToAdd != 0 || filtered && file.ID != clean[e.Path] {
+		for len(stamps) > 0 && stamps[0].path[skip:] < e.Path {
+			stamps = stamps[1:]
+		}
+		if len(stamps) == 0 || stamps[0].path[skip:] != e.Path || e.Stage != 0 || e.Flags&git.IntentToAdd != 0 {
 			continue
 		}
-		if info, err := os.Lstat(top.Name() + "/" + e.Path); err == nil {
-			e.Stat = git.StatOf(info)
-		}
-		if filtered && e.Stat.ModifySec >= uint32(second.Unix()) {
-			racy++
+		switch file := &stamps[0]; file.id {
+		case e.ID:
+			e.Stat = file.stat
+		case clean[e.Path]:
+			if e.Stat = file.stat; e.Stat.ModifySec >= uint32(second.Unix()) {
+				racy++
+			}
 		}
 	}
 	if racy > maxRacyFiltered && slices.ContainsFunc(s.files, func(f wire.GitFile) bool { return f.Name == wire.GitCleanFilter }) {
@@ -72,10 +69,10 @@ func writeIndex(ctx context.Context, top *os.Root, s *state, dir *tree.Dir) erro
 		select {
 		case <-time.After(time.Until(second.Add(time.Second + coarseClockLag))):
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, ctx.Err()
 		}
 	}
-	return top.WriteFile(indexName, git.EncodeIndex(s.Format, entries, jobID, jobID), fileMode)
+	return git.EncodeIndex(s.Format, entries, jobID, jobID), nil
 }
 
 // indexTree is the tree that git write-tree would make of an index, or zero if it has conflicts.

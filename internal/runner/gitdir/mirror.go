@@ -9,11 +9,11 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/cortexkit/ck-motor/internal/durable"
 	"github.com/cortexkit/ck-motor/internal/git"
 	"github.com/cortexkit/ck-motor/internal/runner/scrub"
-	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -30,15 +30,11 @@ type Mirror struct {
 // NewMirror manages the root at dir. record is a file of its own, out of the job's sight.
 func NewMirror(dir, record string) *Mirror { return &Mirror{dir: dir, record: record} }
 
-// Files describes a root whose files are in place.
-type Files struct {
-	Tree *tree.Dir
-}
-
 // Install makes each .git what the pinned snapshot's root has, and removes those
 // of submodules that are gone. If nothing differs it only takes a few stats.
 func (m *Mirror) Install(ctx context.Context, pinned *Pinned, root int, files Files) error {
 	in := pinned.roots[root]
+	stamps := sync.OnceValue(files.list)
 	if err := m.removeStale(in.checkout); err != nil {
 		return fmt.Errorf("remove the .git of a former submodule: %w", err)
 	}
@@ -53,11 +49,10 @@ func (m *Mirror) Install(ctx context.Context, pinned *Pinned, root int, files Fi
 			g.state = s
 			continue
 		}
-		own, _ := files.Tree.Lookup(s.Path)
 		// Git complains of an alternate that is absent, as it is before the first object.
 		err := os.MkdirAll(in.repo.packDir(s.Format), 0o700)
 		if err == nil {
-			err = m.write(ctx, g, s, objects, own.Dir)
+			err = m.write(g, s, objects, func() ([]byte, error) { return s.index(ctx, stamps()) })
 		}
 		if err != nil {
 			delete(m.gits, s.Path)
@@ -67,7 +62,7 @@ func (m *Mirror) Install(ctx context.Context, pinned *Pinned, root int, files Fi
 	return nil
 }
 
-func (m *Mirror) write(ctx context.Context, g *dotGit, s *state, objects string, dir *tree.Dir) error {
+func (m *Mirror) write(g *dotGit, s *state, objects string, index func() ([]byte, error)) error {
 	root, err := os.OpenRoot(m.dir)
 	if err != nil {
 		return err
@@ -83,7 +78,7 @@ func (m *Mirror) write(ctx context.Context, g *dotGit, s *state, objects string,
 		return err
 	}
 	defer top.Close()
-	return g.write(ctx, top, s, objects, dir)
+	return g.write(top, s, objects, index)
 }
 
 // removeStale removes the .git of each former submodule, and records the present ones before they are written.

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/client/history"
-	"github.com/cortexkit/ck-motor/internal/git"
 	"github.com/cortexkit/ck-motor/internal/testrig"
 	"github.com/cortexkit/ck-motor/internal/tree"
+	"github.com/cortexkit/ck-motor/internal/tree/disk"
 )
 
 func TestEditsAndKnownBranchesNeedNoGit(t *testing.T) {
@@ -33,9 +33,10 @@ func TestEditsAndKnownBranchesNeedNoGit(t *testing.T) {
 		return last == previous
 	})
 	pinned, _ := f.upload()
+	files := Files{Tree: f.root.Tree, Stamps: func(func([]byte, tree.ID, disk.Stamp)) {}}
 	mirror := NewMirror(testrig.TempDir(t), filepath.Join(testrig.TempDir(t), "record"))
-	testrig.Check(t, mirror.Install(t.Context(), pinned, 0, Files{Tree: f.root.Tree}))
-	index, err := os.Stat(filepath.Join(mirror.dir, indexName))
+	testrig.Check(t, mirror.Install(t.Context(), pinned, 0, files))
+	index, err := disk.StatPath(filepath.Join(mirror.dir, indexName))
 	testrig.Check(t, err)
 
 	path := os.Getenv("PATH")
@@ -45,8 +46,8 @@ func TestEditsAndKnownBranchesNeedNoGit(t *testing.T) {
 	if took != (cost{rounds: 1}) {
 		t.Errorf("an edit took %+v", took)
 	}
-	testrig.Check(t, mirror.Install(t.Context(), pinned, 0, Files{Tree: f.root.Tree}))
-	if now, _ := os.Stat(filepath.Join(mirror.dir, indexName)); !git.SameState(index, now) {
+	testrig.Check(t, mirror.Install(t.Context(), pinned, 0, files))
+	if now, _ := disk.StatPath(filepath.Join(mirror.dir, indexName)); now != index {
 		t.Error("an edit had the index written again")
 	}
 

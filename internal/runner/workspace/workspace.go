@@ -187,7 +187,7 @@ func (w *Workspace) fill(ctx context.Context, pinned *Pinned, i int, name string
 		return refuse(contract.TreeHashMismatch, "the runner's tree is %s and the snapshot's is %s", format.Hex(found.ID), format.Hex(root.declared))
 	}
 	root.repository.share(found)
-	if err := m.git.Install(ctx, pinned.history, i, gitdir.Files{Tree: found}); err != nil {
+	if err := m.git.Install(ctx, pinned.history, i, gitdir.Files{Tree: found, Stamps: m.tracker.Stamps}); err != nil {
 		return fmt.Errorf("making the .git of %s: %w", root.path, err)
 	}
 	w.mounts = append(w.mounts, sandbox.Mount{Source: m.dir, Target: root.path, Writable: i == 0})
