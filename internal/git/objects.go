@@ -135,27 +135,6 @@ func (o *Objects) Sides(ctx context.Context, left, right tree.ID) (onlyLeft, onl
 	return onlyLeft, onlyRight, nil
 }
 
-// Named is an object and a path where it occurs, which helps git find deltas.
-type Named struct {
-	ID   tree.ID
-	Path string
-}
-
-// Pack makes a pack of exactly the given objects, which lasts until Close, and
-// returns its path without ".pack" or ".idx".
-func (o *Objects) Pack(ctx context.Context, objects []Named) (string, error) {
-	var input bytes.Buffer
-	for _, object := range objects {
-		// Git looks only at the end of a name, and reads lines of bounded length.
-		hint := object.Path[max(strings.LastIndexByte(object.Path, '\n')+1, len(object.Path)-200):]
-		input.WriteString(o.format.Hex(object.ID) + " " + hint + "\n")
-	}
-	cmd := o.command(ctx, "-c", "core.fsync=none", "-c", "core.bigFileThreshold=32m", "-c", "pack.windowMemory=64m",
-		"-c", "pack.writeReverseIndex=false", "pack-objects", "-q", "--delta-base-offset", "--compression=1", "out")
-	out, err := run(cmd, "pack-objects", &input)
-	return filepath.Join(o.scratch, "out-"+strings.TrimSpace(string(out))), err
-}
-
 // Read calls each with the kind and content of every object, in order. The kind
 // is "" if the repository lacks the object. The content is valid during the call.
 func (o *Objects) Read(ctx context.Context, ids []tree.ID, each func(i int, kind string, content []byte) error) error {

@@ -141,6 +141,8 @@ type GitUpdate struct {
 	Reuse []string `cbor:",omitempty"`
 	// Objects are sent here if they are few and small; else a pack follows.
 	Objects []GitObject `cbor:",omitempty"`
+	// Bases lists, as Reuse does, the files that the pack may hold deltas of.
+	Bases []string `cbor:",omitempty"`
 }
 
 // GitObject is an object's kind, such as "commit", and content.

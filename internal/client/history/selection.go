@@ -217,6 +217,7 @@ func (s *selection) sized(ctx context.Context, nodes []node, admit func(git.Name
 		case !admit(n.Named, sizes[i]):
 			return nil
 		default:
+			n.Blob = sizes[i].Kind == "blob"
 			s.take(n.Named)
 			s.chosenBytes += sizes[i].Content
 		}
@@ -235,7 +236,7 @@ func (s *selection) chooseOlder(ctx context.Context, roots []tree.ID) error {
 	roots = slices.DeleteFunc(roots, func(id tree.ID) bool { return s.seen[id] != unseen })
 	exhausted := false
 	admit := func(object git.Named, size git.Size) bool {
-		exhausted = !s.charge(object.ID, size)
+		exhausted = !s.charge(object, size)
 		return !exhausted
 	}
 	for size := firstGroup; len(roots) > 0 && !exhausted; size = min(2*size, maxGroup) {
@@ -274,14 +275,18 @@ func (s *selection) markCovered() {
 
 // charge takes an object's cost from the budget, or records that it does not
 // fit. An object costs what it takes on the caller's disk, but a delta whose
-// base stays behind has to travel whole.
-func (s *selection) charge(id tree.ID, size git.Size) bool {
+// base is neither chosen nor the snapshot's file has to travel whole.
+func (s *selection) charge(object git.Named, size git.Size) bool {
 	cost := size.Stored
 	orphan := size.Base != tree.ID{} && s.seen[size.Base] != chosen
+	if orphan && size.Kind == "blob" {
+		file, _ := s.dir.Lookup(object.Path)
+		orphan = file.ID != size.Base
+	}
 	if orphan {
 		cost = max(size.Content, cost)
 	}
-	total := s.spent + cost - s.owed[id]
+	total := s.spent + cost - s.owed[object.ID]
 	if total > s.state.budget {
 		s.gain.Partial = true
 		s.gain.Short = cmp.Or(min(s.gain.Short, total), total)

@@ -39,7 +39,14 @@ func (s *selection) load(ctx context.Context, update *wire.GitUpdate) (*packFile
 			return nil
 		})
 	}
-	path, err := s.objects.Pack(ctx, s.chosen)
+	bases, err := s.deltaBases()
+	if err != nil {
+		return nil, err
+	}
+	for file := range bases.Files() {
+		update.Bases = append(update.Bases, file.Path)
+	}
+	path, err := s.objects.Pack(ctx, s.chosen, bases)
 	if err != nil {
 		return nil, err
 	}
@@ -52,6 +59,26 @@ func (s *selection) load(ctx context.Context, update *wire.GitUpdate) (*packFile
 		return nil, err
 	}
 	return &files, nil
+}
+
+// deltaBases returns the files of the snapshot of which other versions are chosen,
+// or nil. Git stores those versions as deltas of the newest, and so they can stay.
+func (s *selection) deltaBases() (*tree.Dir, error) {
+	var files []tree.Change
+	listed := map[string]bool{}
+	for _, object := range s.chosen {
+		if !object.Blob || listed[object.Path] {
+			continue
+		}
+		listed[object.Path] = true
+		if file, _ := s.dir.Lookup(object.Path); file.Mode.IsBlob() && s.seen[file.ID] != chosen {
+			files = append(files, tree.Change{Path: object.Path, Mode: file.Mode, ID: file.ID, Size: file.Size})
+		}
+	}
+	if files == nil {
+		return nil, nil
+	}
+	return tree.Patch(s.state.repo.Format, nil, files)
 }
 
 func idsOf(objects []git.Named) []tree.ID {

@@ -31,7 +31,7 @@ func (r *repository) consolidate() (joined []*pack, err error) {
 		if len(packs) <= maxSmallPacks {
 			continue
 		}
-		p, err := joinPacks(r.store.tempPack(), packs)
+		p, err := joinPacks(f, r.store.tempPack(), nil, func(*packWriter) error { return nil }, packs)
 		if err == nil {
 			err = r.adopt(p)
 		}
@@ -44,10 +44,10 @@ func (r *repository) consolidate() (joined []*pack, err error) {
 	return joined, nil
 }
 
-// joinPacks copies the first entry for each object, without inflating any. Since
-// every delta's base is in its own pack or an earlier one, no cycle can form.
-func joinPacks(path string, packs []*pack) (*pack, error) {
-	f := packs[0].format
+// joinPacks makes one pack of the objects that add writes, which are those in
+// added, and of the first entry for each other object in packs, without inflating
+// any. Since every delta's base comes from its own pack or earlier, no cycle can form.
+func joinPacks(f tree.Format, path string, added map[tree.ID]bool, add func(*packWriter) error, packs []*pack) (*pack, error) {
 	contents := make([][]packed, len(packs))
 	placed := map[tree.ID]int64{}
 	for i, p := range packs {
@@ -59,18 +59,26 @@ func joinPacks(path string, packs []*pack) (*pack, error) {
 			return nil, err
 		}
 		for _, object := range contents[i] {
-			placed[object.id] = 0
+			if !added[object.id] {
+				placed[object.id] = 0
+			}
 		}
 	}
-	w, err := newPackWriter(f, path, len(placed))
+	w, err := newPackWriter(f, path, len(added)+len(placed))
 	if err != nil {
 		return nil, err
 	}
-	for i, p := range packs {
-		if err := w.copyPack(p, contents[i], placed); err != nil {
-			w.abandon()
-			return nil, err
+	if err = add(w); len(packs) > 0 {
+		for _, object := range w.objects {
+			placed[object.id] = object.offset
 		}
+	}
+	for i := 0; i < len(packs) && err == nil; i++ {
+		err = w.copyPack(packs[i], contents[i], placed)
+	}
+	if err != nil {
+		w.abandon()
+		return nil, err
 	}
 	return w.finish()
 }

@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"runtime"
 	"slices"
 	"sync"
 
-	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
 	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
@@ -26,73 +24,106 @@ type Source struct {
 	Blobs Blobs
 }
 
+// backgroundBytes is the size from which a pack is written while the workspace is.
+const backgroundBytes = 8 << 20
+
 // Finish stores the upload's objects, taking from the snapshot those that it
-// holds. Call it once, when Need is nil, with a source for each root.
+// holds. Call it once, when Need is nil, with a source for each root. Much content
+// is stored in the background, and a failure of that is reported by Mirror.Install.
 func (r *Reception) Finish(ctx context.Context, sources []Source) (*Pinned, error) {
 	if len(sources) != len(r.roots) || r.file != nil || r.Need() != nil {
 		return nil, errOutOfTurn
 	}
 	for i, in := range r.roots {
-		if len(in.offered) == 0 {
-			continue
+		if len(in.offered) > 0 {
+			if err := in.finish(ctx, sources[i]); err != nil {
+				return nil, err
+			}
 		}
-		if err := in.finish(ctx, sources[i]); err != nil {
-			return nil, fmt.Errorf("store the git objects of %s: %w", in.key.path, err)
-		}
-		r.store.saveSoon(in.repo)
 	}
-	pinned := &Pinned{store: r.store, roots: r.roots}
+	pinned := &Pinned{roots: r.roots}
 	r.roots = nil
 	return pinned, nil
 }
 
 func (in *incoming) finish(ctx context.Context, source Source) error {
-	gains := map[string]wire.GitGain{}
-	var made [tree.SHA256 + 1]newObjects
+	made := []*newObjects{tree.SHA1: {format: tree.SHA1}, tree.SHA256: {format: tree.SHA256}}
 	for _, c := range in.changes {
-		if c.pack != "" {
-			p, err := openPack(c.state.Format, c.pack)
+		own, _ := source.Tree.Lookup(c.state.Path)
+		c.state.dir = own.Dir
+		if err := made[c.state.Format].gather(in.repo, c); err != nil {
+			return in.failed(err)
+		}
+	}
+	if made[tree.SHA1].bytes+made[tree.SHA256].bytes < backgroundBytes {
+		return in.store(ctx, made, source.Blobs)
+	}
+	done := make(chan error, 1)
+	in.stored = sync.OnceValue(func() error { return <-done })
+	in.repo.storing.RLock()
+	go func() {
+		defer in.repo.storing.RUnlock()
+		// The job is accepted before this ends, and outlives its caller.
+		err := in.store(context.WithoutCancel(ctx), made, source.Blobs)
+		if err != nil {
+			in.repo.disown()
+		}
+		done <- err
+	}()
+	return nil
+}
+
+func (in *incoming) wait() error {
+	if in.stored == nil {
+		return nil
+	}
+	return in.stored()
+}
+
+func (in *incoming) failed(err error) error {
+	return fmt.Errorf("store the git objects of %s: %w", in.key.path, err)
+}
+
+func (in *incoming) store(ctx context.Context, made []*newObjects, blobs Blobs) error {
+	for _, o := range made {
+		if len(o.listed) > 0 {
+			add := func(w *packWriter) error { return o.addTo(ctx, w, blobs) }
+			p, err := joinPacks(o.format, in.repo.store.tempPack(), o.listed, add, o.thin)
 			if err != nil {
-				return err
+				return in.failed(err)
 			}
 			if err := in.repo.adopt(p); err != nil {
-				return err
+				return in.failed(err)
 			}
 		}
-		own, _ := source.Tree.Lookup(c.state.Path)
-		c.state.dir, gains[c.state.Path] = own.Dir, c.gain
-		objects := &made[c.state.Format]
-		objects.format, objects.packs = c.state.Format, in.repo.currentPacks()
-		if err := objects.gather(c); err != nil {
-			return err
-		}
+		in.repo.addWhole(o.whole)
 	}
-	for _, objects := range made {
-		if len(objects.listed) == 0 {
-			continue
-		}
-		p, err := objects.write(ctx, in.repo.store.tempPack(), source.Blobs)
-		if err != nil {
-			return err
-		}
-		if err := in.repo.adopt(p); err != nil {
-			_ = removePack(p.path) // the next Open clears the directory
-			return err
-		}
+	gains := map[string]wire.GitGain{}
+	for _, c := range in.changes {
+		gains[c.state.Path] = c.gain
 	}
 	in.repo.record(in.key, in.checkout, gains)
-	in.changes = nil
+	in.discard()
+	in.repo.store.saveSoon(in.repo)
 	return nil
 }
 
 // newObjects is what goes into the pack that the runner makes itself.
 type newObjects struct {
 	format tree.Format
-	packs  []*pack
+	repo   *repository
+	// packs are those whose objects need not be added.
+	packs []*pack
+	// thin are packs that git cannot read unless their bases are in the same file.
+	thin []*pack
+	// listed has the IDs of sent, trees and blobs.
 	listed map[tree.ID]bool
 	sent   map[tree.ID]wire.GitObject
 	trees  []*tree.Dir
 	blobs  []tree.ID
+	bytes  int64
+	// whole are the trees that will be held with all that is below them.
+	whole []tree.ID
 }
 
 // claim reports whether an object is new, and counts it in if so.
@@ -104,56 +135,66 @@ func (o *newObjects) claim(id tree.ID) bool {
 	return true
 }
 
-func (o *newObjects) gather(c *change) error {
-	if o.listed == nil {
-		o.listed, o.sent = map[tree.ID]bool{}, map[tree.ID]wire.GitObject{}
+func (o *newObjects) gather(repo *repository, c *change) error {
+	if o.repo == nil {
+		o.repo, o.listed, o.sent = repo, map[tree.ID]bool{}, map[tree.ID]wire.GitObject{}
 	}
+	if c.pack != "" {
+		p, err := openPack(o.format, c.pack)
+		if err != nil {
+			return err
+		}
+		if len(c.bases) > 0 {
+			o.thin = append(o.thin, p)
+		} else if err := repo.adopt(p); err != nil {
+			return err
+		}
+	}
+	o.packs = repo.currentPacks()
 	for _, object := range c.objects {
 		if id := o.format.Sum(object.Kind, object.Content); o.claim(id) {
 			o.sent[id] = object
 		}
 	}
-	for _, path := range c.reuse {
-		entry, ok := c.state.dir.Lookup(path)
-		if !ok {
+	for i, path := range slices.Concat(c.bases, c.reuse) {
+		switch entry, ok := c.state.dir.Lookup(path); {
+		case !ok || i < len(c.bases) && entry.Dir != nil:
 			return fmt.Errorf("the client named %q, which its snapshot lacks", path)
+		case i >= len(c.bases):
+			o.reuse(&entry)
+		case !o.listed[entry.ID]: // even if another pack has it
+			o.listed[entry.ID] = true
+			o.addBlob(&entry)
 		}
-		o.reuse(&entry)
 	}
 	if !slices.Contains(c.reuse, "") {
-		c.state.walkIndex(func(_ []byte, file *tree.Entry) { o.reuse(file) }, func(*wire.GitEntry) {})
+		c.state.walkIndex(func(_ []byte, file *tree.Entry) { o.reuse(file) }, func(*wire.GitEntry) {}, repo.isWhole)
 	}
 	return nil
 }
 
-// reuse takes an entry of the snapshot and all that is below it. A tree that is
-// held already may have been cut off by the budget, so it proves nothing.
+func (o *newObjects) addBlob(file *tree.Entry) {
+	o.blobs, o.bytes = append(o.blobs, file.ID), o.bytes+file.Size
+}
+
+// reuse takes an entry of the snapshot and all that is below it. That a tree is
+// in some pack proves nothing, since the budget may have cut it off.
 func (o *newObjects) reuse(entry *tree.Entry) {
-	fresh := o.claim(entry.ID)
 	if entry.Dir == nil {
-		if fresh {
-			o.blobs = append(o.blobs, entry.ID)
+		if o.claim(entry.ID) {
+			o.addBlob(entry)
 		}
 		return
 	}
-	if fresh {
+	if o.repo.isWhole(entry.ID) {
+		return
+	}
+	if o.whole = append(o.whole, entry.ID); o.claim(entry.ID) {
 		o.trees = append(o.trees, entry.Dir)
 	}
 	for i := range entry.Dir.Entries {
 		o.reuse(&entry.Dir.Entries[i])
 	}
-}
-
-func (o *newObjects) write(ctx context.Context, path string, blobs Blobs) (*pack, error) {
-	w, err := newPackWriter(o.format, path, len(o.listed))
-	if err != nil {
-		return nil, err
-	}
-	if err := o.addTo(ctx, w, blobs); err != nil {
-		w.abandon()
-		return nil, err
-	}
-	return w.finish()
 }
 
 func (o *newObjects) addTo(ctx context.Context, w *packWriter, blobs Blobs) error {
@@ -175,50 +216,5 @@ func (o *newObjects) addTo(ctx context.Context, w *packWriter, blobs Blobs) erro
 	}
 	return blobs.Each(ctx, o.blobs, func(i int, size int64, body io.WriterTo) error {
 		return w.add(o.blobs[i], typeBlob, size, body)
-	})
-}
-
-// Pinned is the git state of one job's snapshot. Its objects stay until Release.
-type Pinned struct {
-	store   *Store
-	roots   []*incoming
-	release sync.Once
-}
-
-// Head is the first root's HEAD in hex, or "" before its first commit.
-func (p *Pinned) Head() string {
-	if len(p.roots) == 0 {
-		return ""
-	}
-	if top := p.roots[0].checkout.states[0]; top.head != (tree.ID{}) {
-		return top.Format.Hex(top.head)
-	}
-	return ""
-}
-
-// Mounts shows the job its objects, read-only.
-func (p *Pinned) Mounts() (mounts []sandbox.Mount) {
-	for _, in := range p.roots {
-		if mount := (sandbox.Mount{Source: in.repo.dir, Target: in.repo.guestDir()}); !slices.Contains(mounts, mount) {
-			mounts = append(mounts, mount)
-		}
-	}
-	return mounts
-}
-
-// guestDir is where a job finds the repository's directory.
-func (r *repository) guestDir() string {
-	if runtime.GOOS == "windows" { // which has no mounts
-		return r.dir
-	}
-	return "/run/motor/git/" + r.key
-}
-
-// Release lets the objects be collected. It may be called again.
-func (p *Pinned) Release() {
-	p.release.Do(func() {
-		for _, in := range p.roots {
-			p.store.unpin(in.repo)
-		}
 	})
 }

@@ -130,6 +130,7 @@ func (f *fixture) upload() (*Pinned, cost) {
 // check has git verify every pack, and find in them all of the caller's history.
 func (f *fixture) check(pinned *Pinned) {
 	f.t.Helper()
+	testrig.Check(f.t, pinned.roots[0].wait())
 	objects := filepath.Dir(pinned.roots[0].repo.packDir(tree.SHA1))
 	indexes, _ := filepath.Glob(objects + "/pack/*.idx")
 	f.Git(append([]string{"verify-pack"}, indexes...)...)

@@ -25,7 +25,7 @@ func (s *state) entries() []git.Entry {
 		entries = append(entries, git.Entry{Path: paths.keep(path), ID: file.ID, Mode: file.Mode})
 	}, func(e *wire.GitEntry) {
 		entries = append(entries, git.Entry{Path: e.Path, ID: e.ID, Mode: e.Mode, Stage: e.Stage, Flags: git.Flags(e.Flags)})
-	})
+	}, nil)
 	return entries
 }
 

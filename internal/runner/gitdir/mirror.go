@@ -34,6 +34,9 @@ func NewMirror(dir, record string) *Mirror { return &Mirror{dir: dir, record: re
 // of submodules that are gone. If nothing differs it only takes a few stats.
 func (m *Mirror) Install(ctx context.Context, pinned *Pinned, root int, files Files) error {
 	in := pinned.roots[root]
+	if err := in.wait(); err != nil {
+		return err
+	}
 	stamps := sync.OnceValue(files.list)
 	if err := m.removeStale(in.checkout); err != nil {
 		return fmt.Errorf("remove the .git of a former submodule: %w", err)

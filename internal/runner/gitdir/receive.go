@@ -33,6 +33,8 @@ type incoming struct {
 	// offered is empty if the runner had the whole checkout.
 	offered []wire.GitRepo
 	changes []*change
+	// stored, if not nil, waits until the changes are in the repository.
+	stored func() error
 }
 
 // change is a new state with what came for it.
@@ -40,6 +42,7 @@ type change struct {
 	state   *state
 	gain    wire.GitGain
 	reuse   []string
+	bases   []string
 	objects []wire.GitObject
 	// pack is the path of its pack, if one came.
 	pack string
@@ -83,7 +86,7 @@ func (r *Reception) offer(offer wire.GitOffer) error {
 	r.closeFile()
 	earlier := r.roots
 	r.roots, r.last, r.update = nil, nil, nil
-	defer r.drop(earlier)
+	defer drop(earlier)
 	for i, root := range offer.Roots {
 		repo, err := r.store.pin(r.client, root.Repository)
 		if err != nil {
@@ -91,6 +94,7 @@ func (r *Reception) offer(offer wire.GitOffer) error {
 		}
 		in := &incoming{key: checkoutKey{r.client, root.Path}, repo: repo}
 		r.roots = append(r.roots, in)
+		repo.settle()
 		known := repo.checkout(in.key)
 		switch {
 		case root.Epoch != repo.holding().Epoch:
@@ -139,7 +143,7 @@ func (r *Reception) apply(update wire.GitUpdate) error {
 		GitRepo: offered, head: update.Head, files: update.Files.Apply(base.files),
 		refs: update.Refs.Apply(base.refs), exceptions: update.Index.Apply(base.exceptions),
 	}
-	r.last = &change{state: next, gain: update.Gain, reuse: update.Reuse, objects: update.Objects}
+	r.last = &change{state: next, gain: update.Gain, reuse: update.Reuse, bases: update.Bases, objects: update.Objects}
 	in.checkout.states[update.Repo], in.changes = next, append(in.changes, r.last)
 	return nil
 }
@@ -187,7 +191,7 @@ func (r *Reception) Need() *wire.GitNeed {
 // Close drops whatever Finish has not taken.
 func (r *Reception) Close() {
 	r.closeFile()
-	r.drop(r.roots)
+	drop(r.roots)
 	r.roots = nil
 }
 
@@ -198,13 +202,20 @@ func (r *Reception) closeFile() {
 	}
 }
 
-func (r *Reception) drop(roots []*incoming) {
+func drop(roots []*incoming) {
 	for _, in := range roots {
-		for _, c := range in.changes {
-			if c.pack != "" {
-				_ = removePack(c.pack) // the next Open clears the directory
-			}
-		}
-		r.store.unpin(in.repo)
+		_ = in.wait() // whoever needed the objects has been told
+		in.discard()
+		in.repo.store.unpin(in.repo)
 	}
+}
+
+// discard removes the packs that came and were not adopted.
+func (in *incoming) discard() {
+	for _, c := range in.changes {
+		if c.pack != "" {
+			_ = removePack(c.pack) // the next Open clears the directory
+		}
+	}
+	in.changes = nil
 }

@@ -40,6 +40,46 @@ type repository struct {
 	packs     []*pack
 	held      map[string]wire.GitHeld
 	checkouts map[checkoutKey]*checkout
+	// whole has the trees that are known to be held with all that is below them.
+	whole map[tree.ID]bool
+
+	// storing is held, shared, by each upload that is accepted but whose objects are still being written.
+	storing sync.RWMutex
+}
+
+// settle waits until what clients have been told is held is so.
+func (r *repository) settle() {
+	r.storing.Lock()
+	defer r.storing.Unlock()
+}
+
+// disown makes clients ask again what is held.
+func (r *repository) disown() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.epoch = newEpoch()
+}
+
+func newEpoch() uint64 { return rand.Uint64() | 1 }
+
+func (r *repository) isWhole(id tree.ID) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.whole[id]
+}
+
+// maxWhole bounds the memory of repository.whole, which only saves time.
+const maxWhole = 1 << 16
+
+func (r *repository) addWhole(ids []tree.ID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.whole == nil || len(r.whole) > maxWhole {
+		r.whole = map[tree.ID]bool{}
+	}
+	for _, id := range ids {
+		r.whole[id] = true
+	}
 }
 
 type checkoutKey struct{ client, path string }
@@ -108,7 +148,7 @@ func (r *repository) load() error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.epoch, r.held, r.checkouts = rand.Uint64()|1, saved.Held, map[checkoutKey]*checkout{}
+	r.epoch, r.held, r.checkouts = newEpoch(), saved.Held, map[checkoutKey]*checkout{}
 	r.setPacks(packs)
 	return nil
 }
@@ -130,8 +170,13 @@ func (r *repository) currentPacks() []*pack {
 	return r.packs
 }
 
-// adopt moves a pack from the temporary directory to where git finds it.
-func (r *repository) adopt(p *pack) error {
+// adopt moves a pack from the temporary directory to where git finds it, or removes it.
+func (r *repository) adopt(p *pack) (err error) {
+	defer func(temp string) {
+		if err != nil {
+			_ = removePack(temp) // the next Open clears the directory
+		}
+	}(p.path)
 	if err := os.MkdirAll(r.packDir(p.format), 0o700); err != nil {
 		return err
 	}

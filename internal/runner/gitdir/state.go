@@ -36,7 +36,8 @@ type state struct {
 
 // walkIndex goes through the index in order. It calls plain for each entry that
 // is a file of dir, whose path is valid during the call, and other for the rest.
-func (s *state) walkIndex(plain func(path []byte, file *tree.Entry), other func(*wire.GitEntry)) {
+// It passes over the directories for which skip, if not nil, is true.
+func (s *state) walkIndex(plain func(path []byte, file *tree.Entry), other func(*wire.GitEntry), skip func(tree.ID) bool) {
 	rest := s.exceptions
 	next := func() {
 		if rest[0].Mode != 0 {
@@ -57,10 +58,10 @@ func (s *state) walkIndex(plain func(path []byte, file *tree.Entry), other func(
 			}
 			switch {
 			case len(rest) > 0 && rest[0].Path == string(path):
-			case file.Dir != nil:
-				walk(file.Dir, path)
-			default:
+			case file.Dir == nil:
 				plain(path, file)
+			case skip == nil || !skip(file.ID):
+				walk(file.Dir, path)
 			}
 		}
 	}

@@ -3,6 +3,8 @@
 package gitdir
 
 import (
+	"errors"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -107,15 +109,54 @@ func TestDamageIsHealedAtTheNextStart(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			f := newFixture(t, testrig.Files{"a": strings.Repeat("large", maxBuffered)})
+			f := newFixture(t, testrig.Files{"a": strings.Repeat("x", backgroundBytes)})
 			f.revise(1, 2)
 			pinned, _ := f.upload()
+			pinned.Release()
 			f.restart()
 			damage(t, pinned.roots[0].repo.dir)
 			pinned, _ = f.upload()
 			f.check(pinned)
 		})
 	}
+}
+
+func TestOlderVersionsTravelAsDeltasOfTheSnapshot(t *testing.T) {
+	noise := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	f := newFixture(t, testrig.Files{"a": "a"})
+	for round, repack := range []bool{true, false} {
+		for i := range 3 {
+			f.Write(testrig.Files{"dir/large": string(noise[:len(noise)-10*round-i]), "copy": string(noise[:100+i])})
+			f.Commit("shorter")
+		}
+		if repack {
+			f.Write(testrig.Files{"dir/large": string(noise) + "longer"})
+			f.Commit("longer")
+			f.Git("gc", "-q")
+		}
+		pinned, took := f.upload()
+		if took.bytes > 8<<10 {
+			t.Errorf("round %d took %+v", round, took)
+		}
+		f.check(pinned)
+	}
+}
+
+func TestFailureInTheBackgroundRefusesTheJobAndHeals(t *testing.T) {
+	f := newFixture(t, testrig.Files{"a": "a"})
+	f.upload()
+	f.Write(testrig.Files{"a": strings.Repeat("x", backgroundBytes)})
+	f.Commit("large")
+	testrig.Check(t, os.Remove(f.store.temp()))
+	pinned, _ := f.upload()
+	if err := NewMirror(testrig.TempDir(t), "").Install(t.Context(), pinned, 0, Files{}); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("Install gave %v", err)
+	}
+	testrig.Check(t, os.Mkdir(f.store.temp(), 0o700))
+	f.Commit("empty")
+	pinned, _ = f.upload()
+	f.check(pinned)
 }
 
 func TestOnlyUnusedRepositoriesAreSwept(t *testing.T) {
