@@ -89,6 +89,25 @@ func TestGitStatusInAJobReadsNoFile(t *testing.T) {
 	w.Run("git diff-files --name-only; git -C lib diff-files --name-only").Prints("a.b\nlib\nx\n")
 }
 
+func TestSameSizeEditsShowAroundTheSecondOfTheIndex(t *testing.T) {
+	t.Parallel()
+	files := testrig.Files{}
+	for i := range 150 {
+		files[fmt.Sprint("f", i)] = "0"
+	}
+	w := gitWorld(t, world.Options{Files: files})
+	const status = "git --no-optional-locks status --short"
+	w.Run("printf 1 >f1; " + status).Prints(" M f1\n")
+	w.Write(testrig.Files{"f2": "2"})
+	w.Run(status + "; sleep 1.1").Prints(" M f2\n")
+	w.Run(status).Prints(" M f2\n")
+
+	// Once that second is over, git can take the other files' stat data on trust.
+	w.In(w.Worktree("second").Dir).Run("sleep 1.1").OK()
+	w.In(filepath.Join(w.Dir, "../second")).Run("test $(stat -c %Y .git/index) -gt $(stat -c %Y f* | sort -n | tail -1) || " +
+		"test $(stat -c %Y f* | grep -c $(stat -c %Y .git/index)) -le 100").OK()
+}
+
 // gitNoise is a command that writes 1 MiB that does not compress.
 const gitNoise = "head -c 1048576 /dev/urandom"
 

@@ -28,6 +28,9 @@ func jobConfig(config *git.Config, branch string, abbrev int) string {
 		}
 		fmt.Fprintf(&out, "[%s]\n\t%s = \"%s\"\n", section, name, escape.Replace(value))
 	}
+	// The caller's defaults, which the runner's own installation of git may not share.
+	write("core", "", "autocrlf", "false")
+	write("core", "", "eol", "lf")
 	for _, setting := range config.Settings {
 		switch section, subsection, name := setting.Split(); {
 		case section == "branch" && subsection != branch, !travels(section, subsection, name):

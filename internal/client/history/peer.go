@@ -5,8 +5,11 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"runtime"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cortexkit/ck-motor/internal/git"
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -150,6 +153,9 @@ func (x *Exchange) update(ctx context.Context, conn *wire.Conn, i int, b belief)
 	root := &x.roots[i]
 	sent := &sentRoot{repository: root.Repository, epoch: b.Epoch, digest: root.digest, repos: map[string]*sentRepo{}, when: time.Now()}
 	gains := map[string]wire.GitGain{}
+	var writing sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
 	for j, state := range root.Repos {
 		base := &sentRepo{index: &git.Index{}}
 		if b.kin != nil && b.kin.repos[state.Path] != nil {
@@ -159,22 +165,29 @@ func (x *Exchange) update(ctx context.Context, conn *wire.Conn, i int, b belief)
 			sent.repos[state.Path] = base
 			continue
 		}
-		own, _ := root.Tree.Lookup(state.Path)
-		next := &sentRepo{state.digest, state.files, state.refs, state.exceptions(own.Dir), state.index}
-		update := wire.GitUpdate{
-			Root: i, Repo: j, Base: base.digest, Head: state.Head,
-			Files: wire.DiffGit(base.files, next.files),
-			Refs:  wire.DiffGit(base.refs, next.refs),
-			Index: wire.DiffGit(base.exceptions, next.exceptions),
-		}
-		pack, err := state.supply(ctx, &update, own.Dir, b.Held[state.Path], staged(next.exceptions, base.index))
-		if err != nil {
-			return &CaptureError{repositoryError(state.repo, err)}
-		}
-		if err := x.write(ctx, conn, update, pack); err != nil {
-			return err
-		}
-		sent.repos[state.Path], gains[state.Path] = next, update.Gain
+		next := &sentRepo{digest: state.digest, files: state.files, refs: state.refs, index: state.index}
+		sent.repos[state.Path] = next
+		group.Go(func() error {
+			own, _ := root.Tree.Lookup(state.Path)
+			next.exceptions = state.exceptions(own.Dir)
+			update := wire.GitUpdate{
+				Root: i, Repo: j, Base: base.digest, Head: state.Head,
+				Files: wire.DiffGit(base.files, next.files),
+				Refs:  wire.DiffGit(base.refs, next.refs),
+				Index: wire.DiffGit(base.exceptions, next.exceptions),
+			}
+			pack, err := state.supply(ctx, &update, own.Dir, b.Held[state.Path], staged(next.exceptions, base.index))
+			if err != nil {
+				return &CaptureError{repositoryError(state.repo, err)}
+			}
+			writing.Lock()
+			defer writing.Unlock()
+			gains[state.Path] = update.Gain
+			return x.write(ctx, conn, update, pack)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
 	}
 	root.sent, root.gains = sent, gains
 	return nil

@@ -34,6 +34,12 @@ type dotGit struct {
 	objects string
 	// items has every file and directory, by its slashed path from top.
 	items map[string]*item
+	// young is set while many files are no older than the index: the root as it
+	// was then, and the latest second in which one of them was modified.
+	young struct {
+		root   *tree.Dir
+		second int64
+	}
 }
 
 type item struct {

@@ -2,6 +2,7 @@ package gitdir
 
 import (
 	"context"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -29,14 +30,45 @@ func (s *state) entries() []git.Entry {
 	return entries
 }
 
-// maxRacyFiltered is how many filtered files may be as young as the index. Git
-// trusts stat data only from an earlier second, and the job would run the filter
-// on each; for more it is quicker to wait for that second to end.
-const maxRacyFiltered = 16
+// Git trusts a file's stat data only if it is from a second before the index's
+// own, and reads every younger file each time that it is asked for the status.
+const (
+	// maxYoung is how many such files are not worth a thought.
+	maxYoung = 100
+	// maxYoungFiltered is how many may need the clean filter; for more it is quicker to wait for the second to end.
+	maxYoungFiltered = 16
+)
+
+// secondOver is when the kernel's coarse clock has surely left the given second.
+func secondOver(second int64) time.Time { return time.Unix(second+1, int64(20*time.Millisecond)) }
+
+// ripenIndex makes an index that has young files newer than them, once it can.
+// The workspace has just been found to equal root, so only the files that
+// changed since the index was written could hide behind their old stat data.
+func (g *dotGit) ripenIndex(root *tree.Dir) error {
+	now := time.Now()
+	if g.young.root == nil || now.Before(secondOver(g.young.second)) {
+		return nil
+	}
+	then, _ := g.young.root.Lookup(g.state.Path)
+	own, _ := root.Lookup(g.state.Path)
+	g.young.root = nil
+	for change := range tree.Diff(then.Dir, own.Dir) {
+		if info, err := os.Lstat(g.top + "/" + change.Path); err == nil && info.ModTime().Unix() <= g.young.second {
+			return nil
+		}
+	}
+	err := os.Chtimes(g.top+"/"+indexName, now, now)
+	if err == nil {
+		g.items[indexName].stat, err = g.stat(indexName)
+	}
+	return err
+}
 
 // index returns the index file for a root that holds the files in stamps. An
 // entry gets stat data only if the file's bytes are what the caller's git calls clean.
-func (s *state) index(ctx context.Context, stamps []stamped) ([]byte, error) {
+// If many of those files are young, latest is the second of the youngest; else 0.
+func (s *state) index(ctx context.Context, stamps []stamped) (data []byte, latest int64, err error) {
 	entries := s.entries()
 	clean := map[string]tree.ID{}
 	for _, e := range s.exceptions {
@@ -45,8 +77,8 @@ func (s *state) index(ctx context.Context, stamps []stamped) ([]byte, error) {
 		}
 	}
 	stamps, skip := below(stamps, s.Path)
-	second := time.Now().Truncate(time.Second)
-	racy := 0
+	now := time.Now().Unix()
+	young, youngFiltered := 0, 0
 	for i := range entries {
 		e := &entries[i]
 		for len(stamps) > 0 && stamps[0].path[skip:] < e.Path {
@@ -55,24 +87,28 @@ func (s *state) index(ctx context.Context, stamps []stamped) ([]byte, error) {
 		if len(stamps) == 0 || stamps[0].path[skip:] != e.Path || e.Stage != 0 || e.Flags&git.IntentToAdd != 0 {
 			continue
 		}
-		switch file := &stamps[0]; file.id {
-		case e.ID:
-			e.Stat = file.stat
-		case clean[e.Path]:
-			if e.Stat = file.stat; e.Stat.ModifySec >= uint32(second.Unix()) {
-				racy++
+		file := &stamps[0]
+		if file.id != e.ID && file.id != clean[e.Path] {
+			continue
+		}
+		if e.Stat = file.stat; int64(e.Stat.ModifySec) >= now {
+			young, latest = young+1, max(latest, int64(e.Stat.ModifySec))
+			if file.id != e.ID {
+				youngFiltered++
 			}
 		}
 	}
-	if racy > maxRacyFiltered && slices.ContainsFunc(s.files, func(f wire.GitFile) bool { return f.Name == wire.GitCleanFilter }) {
-		const coarseClockLag = 20 * time.Millisecond
+	if youngFiltered > maxYoungFiltered && slices.ContainsFunc(s.files, func(f wire.GitFile) bool { return f.Name == wire.GitCleanFilter }) {
 		select {
-		case <-time.After(time.Until(second.Add(time.Second + coarseClockLag))):
+		case <-time.After(time.Until(secondOver(now))):
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, 0, ctx.Err()
 		}
 	}
-	return git.EncodeIndex(s.Format, entries, jobID, jobID), nil
+	if young <= maxYoung {
+		latest = 0
+	}
+	return git.EncodeIndex(s.Format, entries, jobID, jobID), latest, nil
 }
 
 // indexTree is the tree that git write-tree would make of an index, or zero if it has conflicts.

@@ -50,12 +50,21 @@ func (m *Mirror) Install(ctx context.Context, pinned *Pinned, root int, files Fi
 		objects := path.Join(filepath.ToSlash(in.repo.guestDir()), s.Format.String())
 		if g.state != nil && g.state.Digest == s.Digest && g.objects == objects && g.intact() {
 			g.state = s
+			if err := g.ripenIndex(files.Tree); err != nil {
+				return err
+			}
 			continue
 		}
 		// Git complains of an alternate that is absent, as it is before the first object.
 		err := os.MkdirAll(in.repo.packDir(s.Format), 0o700)
 		if err == nil {
-			err = m.write(g, s, objects, func() ([]byte, error) { return s.index(ctx, stamps()) })
+			err = m.write(g, s, objects, func() (data []byte, err error) {
+				data, g.young.second, err = s.index(ctx, stamps())
+				if g.young.root = nil; g.young.second != 0 {
+					g.young.root = files.Tree
+				}
+				return data, err
+			})
 		}
 		if err != nil {
 			delete(m.gits, s.Path)
