@@ -26,7 +26,7 @@ ask diff --cached
 ask diff HEAD --stat --
 ask log --format='%H %h %P %T %s' --patch
 ask describe --always --dirty
-ask describe --tags --long
+ask describe --tags --long --always
 ask rev-parse HEAD --short HEAD
 ask rev-parse --abbrev-ref HEAD '@{upstream}'
 ask rev-parse --show-toplevel --is-shallow-repository --show-object-format
