@@ -59,8 +59,8 @@ func settled(t *testing.T, w *world.World, r *registry.Registry) {
 
 func goProject(r *registry.Registry, version string) testrig.Files {
 	return testrig.Files{
-		"go.mod":  "module app\n\ngo 1.21\n\nrequire example.test/dep " + version + "\n",
-		"go.sum":  r.GoModule("example.test/dep", version, testrig.Files{"dep.go": "package dep\nconst Version = \"" + version + "\"\n"}),
+		"go.mod": "module app\n\ngo 1.21\n\nrequire example.test/dep " + version + "\n",
+		"go.sum": r.GoModule("example.test/dep", version, testrig.Files{"dep.go": "package dep\nconst Version = \"" + version + "\"\n"}),
 		// It imports nothing of the standard library, which is slow to build, and compiles with that version alone.
 		"app.go": "package app\nimport \"example.test/dep\"\nvar _ = map[bool]int{false: 0, dep.Version == \"" + version + "\": 1}\n",
 	}

@@ -18,6 +18,8 @@ type faultJob struct {
 	lines    int    // then it counts to this, and waits at the gate halfway
 	status   int
 	script   string
+	// interrupted jobs get a Ctrl-C just before the gate opens.
+	interrupted bool
 
 	call    *world.Call
 	struck  bool
@@ -35,6 +37,7 @@ const (
 	faultUnnamed                     // the command line was killed before it told the job's ID
 	faultNotRun
 	faultExited
+	faultStopped
 )
 
 func newFaultJob(e *faultEpisode, name string, worktree *world.World, gate *world.Gate) *faultJob {
@@ -42,6 +45,7 @@ func newFaultJob(e *faultEpisode, name string, worktree *world.World, gate *worl
 	if e.random.IntN(8) == 0 {
 		j.status = 255
 	}
+	j.interrupted = e.random.IntN(12) == 0
 	var input strings.Builder
 	for range 1 << e.random.IntN(12) {
 		fmt.Fprintf(&input, "%x\n", e.random.Uint64())
@@ -88,7 +92,7 @@ func faultBrief(r world.Result) string {
 // settle finds what motor finally says of the job, checks that for itself, and names the outcome.
 func (j *faultJob) settle(started bool) string {
 	const killed, refused, unknown, cancelled = -1, 200, 201, 203
-	final, how, outcome := j.first, "", j.first.Terminal.Outcome
+	final, how, terminal := j.first, "", j.first.Terminal
 	if id := final.JobID(); id != "" && (final.Status == killed || final.Status == unknown) {
 		j.last = j.worktree.Motor("attach", id)
 		var reply struct{ Terminal contract.Terminal }
@@ -97,7 +101,7 @@ func (j *faultJob) settle(started bool) string {
 				j.blame("unreadable status %q: %v", status.Stdout, err)
 			}
 		}
-		final, how, outcome = j.last, ", learned by attach", reply.Terminal.Outcome
+		final, how, terminal = j.last, ", learned by attach", reply.Terminal
 	}
 
 	want := j.output()
@@ -114,8 +118,13 @@ func (j *faultJob) settle(started bool) string {
 		}
 		return "true status and whole output" + how
 	case refused, cancelled:
+		if terminal.Killed == contract.KilledCancel && j.interrupted {
+			j.verdict = faultStopped
+			return "stopped by its caller's Ctrl-C" + how
+		}
 		j.verdict = faultNotRun
-		if outcome.Type == "" && how != "" {
+		outcome := terminal.Outcome
+		if outcome.Type == "" {
 			return "never submitted" + how
 		}
 		return strings.TrimSpace(fmt.Sprintf("did not run: %s %s", outcome.Type, outcome.Reason)) + how

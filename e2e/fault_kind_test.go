@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -65,9 +68,12 @@ func (e *faultEpisode) pause(most time.Duration) {
 	time.Sleep(time.Duration(e.random.Int64N(int64(most))))
 }
 
-// pickStep chooses among the steps that this side has been seen to reach.
+// pickStep chooses among the steps that this side has been seen to reach, mostly those that it reaches often.
 func (e *faultEpisode) pickStep(faults *world.Faults) string {
 	steps := faults.Steps()
+	if recent := faults.RecentSteps(100); e.random.IntN(3) > 0 {
+		steps = recent
+	}
 	if len(steps) == 0 {
 		e.t.Fatal("the binary has reached no fault step")
 	}
@@ -194,11 +200,36 @@ func faultFullDisk(side faultSide) func(*faultEpisode) func() {
 		e.mayLose = faults == e.RunnerFaults
 		return func() {
 			e.pause(150 * time.Millisecond)
+			free := e.fillDisk(faults)
 			e.struck(true)
-			faults.FillDisk(true)
-			e.pause(300 * time.Millisecond)
-			faults.FillDisk(false)
+			e.pause(time.Second)
+			free()
 			e.struck(false)
 		}
 	}
+}
+
+// mountDisk puts what motor stores on a machine on a small file system of its own. It needs root.
+func (l *faultLane) mountDisk(m *testrig.Machine) string {
+	m.Write(testrig.Files{".local/": ""})
+	dir := m.Path(".local")
+	testrig.Output(l.t, exec.Command("mount", "-t", "tmpfs", "-o", "size=48m,mode=755", "tmpfs", dir))
+	l.t.Cleanup(func() { testrig.Output(l.t, exec.Command("umount", "--lazy", dir)) })
+	m.Own(dir)
+	return dir
+}
+
+// fillDisk fills one side's disk, or pretends to at every step if the lane has none of its own.
+func (l *faultLane) fillDisk(faults *world.Faults) (free func()) {
+	dir, mounted := l.disks[faults]
+	if !mounted {
+		faults.FillDisk(true)
+		return func() { faults.FillDisk(false) }
+	}
+	ballast, err := os.Create(filepath.Join(dir, "ballast"))
+	testrig.Check(l.t, err)
+	for zeros := make([]byte, 1<<20); err == nil; {
+		_, err = ballast.Write(zeros)
+	}
+	return func() { testrig.Check(l.t, errors.Join(ballast.Close(), os.Remove(ballast.Name()))) }
 }

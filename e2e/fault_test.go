@@ -44,7 +44,13 @@ func TestFaults(t *testing.T) {
 					if !more {
 						break
 					}
-					plan.record(kind, lane.episode(number, kind, rand.New(rand.NewPCG(seed, uint64(number)))))
+					// A fault may wait for a byte or a step that never comes, or come too late.
+					var outcomes []string
+					random := rand.New(rand.NewPCG(seed, uint64(number)))
+					for try := 0; try < 4 && len(outcomes) == 0 && !t.Failed(); try++ {
+						outcomes = lane.episode(fmt.Sprintf("%d%c", number, 'a'+try), kind, random)
+					}
+					plan.record(kind, outcomes)
 				}
 				lane.checkWitness()
 			})
@@ -104,6 +110,7 @@ type faultLane struct {
 	worktrees []*world.World
 	witness   *world.Witness
 	settled   []*faultJob
+	disks     map[*world.Faults]string // by side, a small file system that can really be filled; nil without
 }
 
 func newFaultLane(t *testing.T) *faultLane {
@@ -112,6 +119,9 @@ func newFaultLane(t *testing.T) *faultLane {
 		Faults: true, RoundTrip: 2 * time.Millisecond, RunnerConfig: `"vcpus": 8`,
 	})
 	lane := &faultLane{World: w, t: t, witness: w.NewWitness()}
+	if testrig.Scale(t, "MOTOR_FAULT_TMPFS", 0) == 1 {
+		lane.disks = map[*world.Faults]string{w.ClientFaults: lane.mountDisk(w.Client.Machine), w.RunnerFaults: lane.mountDisk(w.Runner)}
+	}
 	w.NewGate().Open() // so that the mounts stay the same from now on
 	for i := range faultWorktrees {
 		worktree := w.In(w.Worktree(fmt.Sprint("tree", i)).Dir)
@@ -142,12 +152,12 @@ type faultEpisode struct {
 }
 
 // episode returns the outcomes of the jobs that the fault struck.
-func (l *faultLane) episode(number int, kind faultKind, random *rand.Rand) []string {
-	e := &faultEpisode{faultLane: l, random: random, title: fmt.Sprintf("episode %d, %s", number, kind.name), quiet: make(chan struct{})}
+func (l *faultLane) episode(name string, kind faultKind, random *rand.Rand) []string {
+	e := &faultEpisode{faultLane: l, random: random, title: fmt.Sprintf("episode %s, %s", name, kind.name), quiet: make(chan struct{})}
 	gate := l.NewGate()
 	var planned []*faultJob
 	for i := range faultEpisodeJobs {
-		planned = append(planned, newFaultJob(e, fmt.Sprintf("%d.%d", number, i), l.worktrees[i%faultWorktrees], gate))
+		planned = append(planned, newFaultJob(e, fmt.Sprintf("%s.%d", name, i), l.worktrees[i%faultWorktrees], gate))
 	}
 	early := random.IntN(faultWorktrees)
 	pace := time.Duration(random.IntN(8000)) * time.Microsecond
@@ -168,6 +178,11 @@ func (l *faultLane) episode(number int, kind faultKind, random *rand.Rand) []str
 		time.Sleep(pace)
 	}
 	time.Sleep(gateDelay)
+	for _, job := range planned {
+		if job.interrupted {
+			job.call.Signal(os.Interrupt)
+		}
+	}
 	gate.Open()
 	func() {
 		defer striking.Wait()

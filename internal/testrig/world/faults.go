@@ -1,12 +1,13 @@
 package world
 
 import (
-	"fmt"
 	"maps"
+	"math"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -94,9 +95,11 @@ func (f *Faults) visits() []visit {
 	f.t.Helper()
 	var visits []visit
 	for line := range strings.Lines(testrig.ReadFile(f.t, f.dir, "seen")) {
-		var v visit
-		if _, err := fmt.Sscanln(line, &v.step, &v.pid, &v.goroutines); err == nil {
-			v.step, _ = url.PathUnescape(v.step)
+		if fields := strings.Fields(line); len(fields) == 3 {
+			var v visit
+			v.step, _ = url.PathUnescape(fields[0])
+			v.pid, _ = strconv.Atoi(fields[1])
+			v.goroutines, _ = strconv.Atoi(fields[2])
 			visits = append(visits, v)
 		}
 	}
@@ -106,8 +109,14 @@ func (f *Faults) visits() []visit {
 // Steps returns the names of the steps reached so far, sorted, each once.
 func (f *Faults) Steps() []string {
 	f.t.Helper()
-	steps := map[string]bool{}
-	for _, v := range f.visits() {
+	return f.RecentSteps(math.MaxInt)
+}
+
+// RecentSteps is Steps for the last n arrivals only.
+func (f *Faults) RecentSteps(n int) []string {
+	f.t.Helper()
+	steps, visits := map[string]bool{}, f.visits()
+	for _, v := range visits[max(0, len(visits)-n):] {
 		steps[v.step] = true
 	}
 	return slices.Sorted(maps.Keys(steps))
