@@ -179,6 +179,21 @@ func TestProjectDefaultsAndGrants(t *testing.T) {
 	w.Run("cat a.env " + far.Path("far")).OK().Prints("granted\nfar\n")
 }
 
+func TestProjectDefaultsThroughTheDaemon(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{})
+	w.BehindDaemon()
+	parent := testrig.TempDir(t)
+	testrig.NewCheckoutAt(t, filepath.Join(parent, "lib"), testrig.Files{"lib": "lib\n"})
+	w = w.In(testrig.NewCheckoutAt(t, filepath.Join(parent, "app"), testrig.Files{".motor.jsonc": `{"siblings": ["../lib"], "return": ["out"]}`}).Dir)
+	w.Run("cat ../lib/lib").OK().Prints("lib\n").Says("no files will come back")
+	for _, option := range []string{"--memory=1G", "--include=a", "--rescan", "--return=a", "--interactive", "--tty", "--forward=0:80", "--watch"} {
+		name, _, _ := strings.Cut(option, "=")
+		w.Run("echo ran", option).Expect(200).Prints("").Says(name + " cannot go through")
+	}
+	cliEqual(t, "the number of services", len(w.Processes(world.Service)), 0)
+}
+
 func TestUsage(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, world.Options{Embedded: true})

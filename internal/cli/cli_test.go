@@ -29,8 +29,8 @@ func TestExitTable(t *testing.T) {
 		{contract.Terminal{Outcome: outcome{Type: contract.Exit}, Killed: contract.KilledCancel}, 203, "job_id=J was cancelled"},
 		{contract.Terminal{Outcome: outcome{Type: contract.Cancelled}}, 203, "job_id=J was cancelled"},
 		{
-			contract.Terminal{Outcome: outcome{Type: contract.RefusedBeforeStart, Reason: "novel"}, RefusalDetail: "why", RetryAfterMS: new(uint64(5))},
-			200, "refused before start: novel: why (retry after 5 ms) (job_id=J)",
+			contract.Terminal{Outcome: outcome{Type: contract.RefusedBeforeStart, Reason: "novel"}, RefusalDetail: "why\nremedy", RetryAfterMS: new(uint64(5))},
+			200, "refused before start: novel: why (retry after 5 ms) (job_id=J)\nremedy",
 		},
 		{contract.Terminal{Outcome: outcome{Type: contract.OutcomeUnknown}}, 201, "job_id=J"},
 		{contract.Terminal{Outcome: outcome{Type: contract.HistoryExpired}}, 201, "history_expired"},

@@ -13,6 +13,7 @@ import (
 
 // emit prints one event. An error detaches.
 func (f *follower) emit(e client.Event) error {
+	f.catchSignals()
 	switch {
 	case e.Output != nil:
 		return f.write(*e.Output)
@@ -74,6 +75,7 @@ func (f *follower) start() {
 
 func (f *follower) write(output wire.Output) error {
 	f.start()
+	f.next = output.Seq + 1
 	if output.Truncated {
 		f.console.warn("some output before this point is gone: the runner keeps only the end of what nobody reads")
 	}

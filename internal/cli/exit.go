@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -43,11 +44,12 @@ func endingOf(t contract.Terminal) ending {
 	case t.Killed == contract.KilledCancel, outcome.Type == contract.Cancelled:
 		return endf(exitCancelled, "job_id=%s was cancelled", t.JobID)
 	case outcome.Type == contract.RefusedBeforeStart:
-		line := refused(&contract.Refusal{Reason: outcome.Reason, Detail: t.RefusalDetail}).line
+		// Further lines are a remedy, which must stay fit to paste.
+		line, remedy, _ := strings.Cut(refused(&contract.Refusal{Reason: outcome.Reason, Detail: t.RefusalDetail}).line, "\n")
 		if t.RetryAfterMS != nil {
 			line += fmt.Sprintf(" (retry after %d ms)", *t.RetryAfterMS)
 		}
-		return endf(exitRefused, "%s (job_id=%s)", line, t.JobID)
+		return ending{status: exitRefused, line: strings.TrimSpace(fmt.Sprintf("%s (job_id=%s)\n%s", line, t.JobID, remedy))}
 	case outcome.Type == contract.Exit, outcome.Type == contract.WindowsExit:
 		if outcome.Code < 0 || outcome.Code > 255 {
 			return endf(1, "job_id=%s exited with status %d (%#x), which does not fit in an exit status here",

@@ -28,6 +28,8 @@ type follower struct {
 	job            door.Job
 	terminalOut    bool
 
+	// next is the sequence number after the last that was printed. Only the current stream uses it.
+	next     uint64
 	accepted atomic.Bool
 	result   atomic.Pointer[client.Result]
 
@@ -88,7 +90,7 @@ func (f *follower) run(ctx context.Context, req client.Request) ending {
 }
 
 func (f *follower) attach(ctx context.Context, to client.Listener) error {
-	return f.door.Attach(ctx, f.job, 0, to)
+	return f.door.Attach(ctx, f.job, f.next, to)
 }
 
 // conclude gives the ending of a stream that returned err, once the job's files are back.
@@ -132,6 +134,7 @@ func (f *follower) follow(ctx context.Context, open stream) error {
 	defer withdraw()
 	done := make(chan error, 1)
 	go func() { done <- open(streamCtx, listener) }()
+	f.catchSignals()
 
 	// cancelWhen is nil, and so never ready, until a cancel is wanted.
 	var cancelWhen <-chan struct{}
@@ -141,6 +144,7 @@ func (f *follower) follow(ctx context.Context, open stream) error {
 	// Most jobs are short, so stdout is watched only once one has proved slow.
 	settled := time.After(slow)
 	var readerGone <-chan struct{}
+	var graceOver <-chan time.Time
 	for {
 		select {
 		case err := <-done:
@@ -156,6 +160,9 @@ func (f *follower) follow(ctx context.Context, open stream) error {
 				readerGone = whenReaderLeaves(ctx, &helpers, f.stdout)
 			}
 		case <-readerGone:
+			// A reader such as `grep -q` may leave at the job's last line, and the status is worth a moment.
+			readerGone, graceOver = nil, time.After(slow/2)
+		case <-graceOver:
 			return f.leave(detached("stdout was closed", f), done, withdraw)
 		case <-cancelWhen:
 			cancelWhen = nil
@@ -179,15 +186,16 @@ func (f *follower) answer(sig os.Signal) func() ending {
 		return nil
 	}
 	f.console.set(func() { f.console.impatient = true })
+	again := f.interrupted
+	f.interrupted = true
 	switch {
 	case sig == syscall.SIGHUP:
 		return detached("hung up", f)
 	case sig == syscall.SIGQUIT:
 		return detached("quit", f)
-	case f.interrupted:
+	case again:
 		return func() ending { return unknown("stopped waiting; a cancel was requested", f.jobID()) }
 	}
-	f.interrupted = true
 	if f.jobID() != "" || f.route.daemon {
 		f.console.tell("cancelling; waiting for the job to stop (interrupt again to stop waiting)")
 	}

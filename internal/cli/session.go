@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"github.com/cortexkit/ck-motor/internal/door"
@@ -19,6 +20,8 @@ type session struct {
 	route   route
 	door    door.Door // nil until connect
 	signals chan os.Signal
+	// catchSignals starts two threads, so a run calls it while its request is on the way, but before it prints anything.
+	catchSignals func()
 	// interrupted says that the user has asked to stop.
 	interrupted bool
 
@@ -30,13 +33,17 @@ type session struct {
 
 func (a *app) newSession(r route) *session {
 	s := &session{app: a, route: r, signals: make(chan os.Signal, 4)}
+	s.catchSignals = sync.OnceFunc(func() { notifyEnding(s.signals) })
+	return s
+}
+
+func notifyEnding(to chan<- os.Signal) {
 	// Hearing of SIGPIPE turns it into an error from the write. nohup's wish is respected.
 	wanted := []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGPIPE}
 	if !signal.Ignored(syscall.SIGHUP) {
 		wanted = append(wanted, syscall.SIGHUP)
 	}
-	signal.Notify(s.signals, wanted...)
-	return s
+	signal.Notify(to, wanted...)
 }
 
 // close leaves the signals caught, since the verb's last line is still to be written.
@@ -74,6 +81,7 @@ func (s *session) connect(ctx context.Context, dir string) error {
 func (s *session) interruptibly(ctx context.Context, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	s.catchSignals()
 	done := make(chan error, 1)
 	go func() { done <- work(ctx) }()
 	for {
