@@ -16,7 +16,12 @@ import (
 func (v *view) hideSecrets() {
 	secrets := []string{
 		v.stateRoot, filepath.Join(config.DataHome(), "ck-motor"), filepath.Join(config.StateHome(), "ck-motor"),
-		"/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc",
+	}
+	// These more often name a certificate than a password.
+	for _, path := range []string{"/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc", "/etc/pip.conf"} {
+		if text := v.seen.read(path); strings.Contains(text, "_auth") || strings.Contains(text, "_password") || withoutUsers(text) != text {
+			secrets = append(secrets, path)
+		}
 	}
 	for _, name := range strings.Fields(`.ssh .gnupg .aws .azure .kube .docker/config.json .config/gh .config/gcloud
 		.config/ck-motor .config/cortexkit .config/git/credentials .config/go/env .config/pip .config/uv

@@ -114,14 +114,16 @@ func TestAJobCannotTouchItsSupervisor(t *testing.T) {
 
 func TestOrdinaryProgramsFindWhatTheyNeed(t *testing.T) {
 	t.Parallel()
-	newBench(t, nil).withProbe().holds(`is "$(getent passwd $(id -u) | cut -d: -f1,6)" "$USER:$HOME"; is "$(id -gn)" $USER
+	b := newBench(t, nil).withProbe()
+	b.holds(`no test "$(locale charmap)" = UTF-8`, "LANG=C")
+	b.holds(`is "$(getent passwd $(id -u) | cut -d: -f1,6)" "$USER:$HOME"; is "$(id -gn)" $USER
 		getent hosts localhost "$(uname -n)"
 		for address in localhost:0 127.0.0.1:80 '[::1]:443' 127.8.9.10:1; do /probe loop $address; done
 		is "$(ls /sys/class/net)" lo
 		is "$(script -qc tty /dev/null </dev/null)" $'/dev/pts/0\r'
 		head -c1 /dev/zero /dev/random /dev/urandom >/dev/null; no sh -c 'echo >/dev/full'
 		cat <(echo x) /proc/cpuinfo /proc/self/status
-		is "$(locale charmap)" UTF-8`, "LANG=C.UTF-8")
+		is "$(locale charmap)" UTF-8`)
 }
 
 func TestLinksLeftByAJobLeadNowhere(t *testing.T) {

@@ -66,8 +66,15 @@ func supervise(b *box, control *wire.Conn) error {
 		return err
 	}
 	j := &job{box: b, controls: make(chan *wire.Conn), over: make(chan struct{})}
+	err = j.makeFiles(l.JobDir)
+	if _, err := wire.Expect[release](control); err != nil {
+		return nil // the runner could not record the start, or is gone
+	}
 	began := time.Now()
-	s, err := j.start(l)
+	var s streams
+	if err = errors.Join(err, fault.At("job-start:before")); err == nil {
+		s, err = b.start(l)
+	}
 	if err != nil {
 		return control.Send(launched{Failure: err.Error()})
 	}
@@ -77,33 +84,29 @@ func supervise(b *box, control *wire.Conn) error {
 	reported := make(chan error)
 	go func() { reported <- j.report(control) }()
 	go j.accept()
-
-	j.run(l, s, began)
-	close(j.over)
+	// This goroutine may be bound to its thread, which would make each of its waits cost a change of threads.
+	go func() {
+		defer close(j.over)
+		j.run(l, s, began)
+	}()
 	return <-reported
 }
 
 // rehearse has the encoder build its tables for the messages of a run, while nobody is waiting.
 func rehearse() {
-	for _, m := range []wire.Message{&launch{}, &launched{}, &progress{}, &ended{}} {
+	for _, m := range []wire.Message{&launch{}, &release{}, &launched{}, &progress{}, &ended{}} {
 		if data, err := wire.Marshal(m); err == nil {
 			_ = wire.Unmarshal(data, m)
 		}
 	}
 }
 
-// start takes all that it needs from the disk before the command runs.
-func (j *job) start(l launch) (s streams, err error) {
-	if j.log, err = joblog.Create(l.JobDir); err != nil {
-		return s, err
+// makeFiles takes all that the job needs from the disk before it runs.
+func (j *job) makeFiles(dir string) (err error) {
+	if j.log, err = joblog.Create(dir); err == nil {
+		j.listener, err = listenForRunner(dir)
 	}
-	if j.listener, err = listenForRunner(l.JobDir); err != nil {
-		return s, err
-	}
-	if err := fault.At("job-start:before"); err != nil {
-		return s, err
-	}
-	return j.box.start(l)
+	return err
 }
 
 // run returns when no process is left, the output is stored and the result is complete.

@@ -64,6 +64,8 @@ func TestStartErrorsProveThatNothingRan(t *testing.T) {
 		_, err := b.take().Start(cmd)
 		mentions(t, fmt.Sprint(err), cause)
 	}
+	_, err := b.take().StartAfter(b.fill(Command{Script: "touch ran"}), func() error { return io.ErrShortWrite })
+	want(t, err, io.ErrShortWrite)
 	b.holds("no test -e ran")
 }
 
@@ -184,8 +186,9 @@ func TestAdoptionWaitsForACommandOnItsWay(t *testing.T) {
 		testrig.Check(t, ready.child.handOver(cmd, &l))
 		process, err := Adopt(cmd.JobDir)
 		testrig.Check(t, err)
+		testrig.Check(t, ready.child.conn.Send(l))
 		if sent {
-			testrig.Check(t, ready.child.conn.Send(l))
+			testrig.Check(t, ready.child.conn.Send(release{}))
 		}
 		testrig.Check(t, ready.child.conn.Close())
 		want(t, process.Wait().Outcome == exit(7), sent)

@@ -38,9 +38,11 @@ const (
 	kindHold
 	kindStop
 	kindVisit
+	kindRelease
 )
 
-// launch releases the command. The answer is launched; then the connection is the job's control connection.
+// launch describes the command, and release then lets it run. The answer to both is launched; from then on the
+// connection is the job's control connection.
 type launch struct {
 	Shell   string        `cbor:"1,keyasint"`
 	Script  string        `cbor:"2,keyasint"`
@@ -55,6 +57,8 @@ type launch struct {
 	// Cgroup says that the descriptor after the directory's is the job's cgroup.
 	Cgroup bool `cbor:"10,keyasint,omitempty"`
 }
+
+type release struct{}
 
 // launched with a Failure proves that the command did not start.
 type launched struct {
@@ -88,6 +92,7 @@ type visit struct {
 }
 
 func (launch) Kind() wire.Kind   { return kindLaunch }
+func (release) Kind() wire.Kind  { return kindRelease }
 func (launched) Kind() wire.Kind { return kindLaunched }
 func (progress) Kind() wire.Kind { return kindProgress }
 func (ended) Kind() wire.Kind    { return kindEnded }

@@ -36,7 +36,7 @@ type Command struct {
 	Hold *os.File
 }
 
-// Ready is a sandbox whose supervisor waits for a command. Call Start or Discard, once.
+// Ready is a sandbox whose supervisor waits for a command. Call Start, StartAfter or Discard, once.
 type Ready struct{ child *child }
 
 // Discard ends the sandbox unused.
@@ -44,28 +44,44 @@ func (r *Ready) Discard() { r.child.kill() }
 
 // Start releases the command. An error proves that it did not start and never will.
 func (r *Ready) Start(cmd Command) (*Process, error) {
-	if err := r.release(cmd); err != nil {
-		r.Discard()
+	return r.StartAfter(cmd, func() error { return nil })
+}
+
+// StartAfter is Start, but releases the command only if record succeeds, whose error it returns as it is.
+// The supervisor makes the job's files meanwhile.
+func (r *Ready) StartAfter(cmd Command, record func() error) (p *Process, err error) {
+	defer func() {
+		if err != nil {
+			r.Discard()
+		}
+	}()
+	if err := r.describe(cmd); err != nil {
+		return nil, fmt.Errorf("cannot start the job: %w", err)
+	}
+	if err := record(); err != nil {
+		return nil, err
+	}
+	if err = fault.At("job-release:before"); err == nil {
+		err = r.child.conn.Send(release{})
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot start the job: %w", err)
 	}
 	_ = fault.At("job-release:after") // too late to refuse
-	answer, err := wire.Expect[launched](r.child.conn)
-	if err == nil && answer.Failure != "" {
-		r.Discard()
+	if answer, err := wire.Expect[launched](r.child.conn); err == nil && answer.Failure != "" {
 		return nil, errors.New("cannot start the job: " + answer.Failure)
 	}
 	// Without an answer the command may have started, and the Process finds out what is known.
-	p := newProcess(cmd.JobDir)
+	p = newProcess(cmd.JobDir)
 	go p.watchChild(r.child)
 	return p, nil
 }
 
-// release has not sent the whole message if it fails.
-func (r *Ready) release(cmd Command) error {
+func (r *Ready) describe(cmd Command) error {
 	if strings.Contains(cmd.Script, "\x00") || slices.ContainsFunc(cmd.Env, func(pair string) bool { return strings.Contains(pair, "\x00") }) {
 		return errors.New("a command or its environment cannot hold a NUL")
 	}
-	if err := errors.Join(fault.At("job-release:before"), os.MkdirAll(cmd.JobDir, 0o700)); err != nil {
+	if err := os.MkdirAll(cmd.JobDir, 0o700); err != nil {
 		return err
 	}
 	l := launch{Script: cmd.Script, Dir: cmd.Dir, Timeout: cmd.Timeout, Memory: cmd.Memory, Stdin: cmd.Stdin, TTY: cmd.TTY}
