@@ -38,6 +38,7 @@ type contender struct {
 type field struct {
 	motors  []*motor
 	scripts *scripts
+	spent   time.Duration // the motors' CPU time when they were last seen idle
 }
 
 func (b *bench) newField() *field {
@@ -59,6 +60,23 @@ func (b *bench) sharedField() *field {
 func (f *field) reach(host string) {
 	for _, m := range f.motors {
 		m.reach(host)
+	}
+}
+
+// awaitIdle waits out the work that motor puts off until after a first run, so that it slows no other contender.
+func (f *field) awaitIdle() {
+	for range 30 {
+		var spent time.Duration
+		for _, m := range f.motors {
+			for _, p := range m.world.Processes() {
+				spent += p.CPU()
+			}
+		}
+		if spent == f.spent {
+			return
+		}
+		f.spent = spent
+		time.Sleep(700 * time.Millisecond)
 	}
 }
 

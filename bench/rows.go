@@ -66,6 +66,7 @@ func (b *bench) race(title string, c *corpus, want targets, rounds int, change f
 	for _, host := range b.links {
 		f.reach(host)
 		verify(contenders, host, c)
+		f.awaitIdle()
 		var times samples
 		for range b.roundsOr(rounds) {
 			times.round(contenders, job{host, c.Dir, "true"}, nil, change)
@@ -148,8 +149,12 @@ func (b *bench) firstRuns(title string, want targets, next func(c *corpus, host 
 				f, c := next(base, host)
 				contenders = f.contenders()
 				// Each starts with a quiet disk, not behind the writes of the one before.
-				times.round(contenders, job{host, c.Dir, "true"}, nil, func() { testrig.Check(b.t, exec.Command("sync").Run()) })
+				times.round(contenders, job{host, c.Dir, "true"}, nil, func() {
+					f.awaitIdle()
+					testrig.Check(b.t, exec.Command("sync").Run())
+				})
 				verify(contenders[:len(f.motors)], host, c)
+				f.awaitIdle()
 			}
 			b.report.addRace(fmt.Sprintf(title, base.name), host, contenders, times, want[base.name].on(host))
 		}
