@@ -92,7 +92,7 @@ func TestGoDependencies(t *testing.T) {
 	w.Run("chmod u+w " + source + " && echo poison >>" + source).OK()
 	w.Run("grep -q poison " + source).OK()
 	w.In(w.Worktree("other").Dir).Run("! grep -q poison " + source).OK()
-	w.Run("chmod -R u+w ~/go && rm -rf ~/go/pkg/mod/*").OK()
+	w.Run("chmod -R u+w ~/go && rm -rf ~/go/pkg/mod/* && mv ~/go ~/moved && ln -s /etc ~/go").OK()
 
 	r.SetDown(true)
 	w.Write(goProject(r, "v1.2.0"))
@@ -272,13 +272,18 @@ func TestSetup(t *testing.T) {
 	})
 }
 
-func TestSetupThatFailsOrHangs(t *testing.T) {
+func TestSetupThatFails(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, world.Options{Files: testrig.Files{".motor.jsonc": `{"setup": "sh ./setup"}`, "setup": "echo out of cheese; exit 3"}})
-	for range 3 {
-		w.Run("echo ran").OK().Prints("ran\n").Says("the setup for .motor.jsonc failed", "exit 3", "out of cheese")
-	}
-	w.Write(testrig.Files{"setup": "exec sleep 7777"})
+	eachDoor(t, world.Options{Files: testrig.Files{".motor.jsonc": `{"setup": "echo out of cheese; exit 3"}`}}, func(_ *testing.T, w *world.World) {
+		for range 3 {
+			w.Run("echo ran").OK().Prints("ran\n").Says("the setup for .motor.jsonc failed", "exit 3", "out of cheese")
+		}
+	})
+}
+
+func TestSetupThatHangs(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Files: testrig.Files{".motor.jsonc": `{"setup": "sh ./setup"}`, "setup": "exec sleep 7777"}})
 	sleeping := func() bool { return strings.Contains(fmt.Sprint(w.Processes(world.Other)), "sleep 7777") }
 	call := w.Start("echo ran")
 	testrig.Eventually(t, "the setup to start", sleeping)

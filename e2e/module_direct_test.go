@@ -136,6 +136,18 @@ func TestDirectCallers(t *testing.T) {
 		w.Motor("attach", id, "--secret-file", key).Expect(203)
 	})
 
+	t.Run("an interrupt before acceptance is sent on once the job is known", func(t *testing.T) {
+		w := w.For(t)
+		testrig.Eventually(t, "earlier calls to end", func() bool { return c.Motor.OpenCalls() == 0 })
+		w.Link.Break(testrig.Stall)
+		run := w.Start("sleep 1000")
+		testrig.Eventually(t, "the request to arrive", func() bool { return c.Motor.OpenCalls() == 1 })
+		run.Signal(os.Interrupt)
+		run.Await("cancelling")
+		w.Link.Heal()
+		run.Wait().Expect(203)
+	})
+
 	t.Run("every direct run has a timeout within the cap", func(t *testing.T) {
 		w, direct := w.For(t), c.Bind(daemon.Direct())
 		job := w.Job("true")

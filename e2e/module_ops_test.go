@@ -238,6 +238,52 @@ func TestModuleWorkspaces(t *testing.T) {
 	}
 }
 
+func TestModuleTaskWorkspacesExpireAndHeadsStay(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Faults: true, Files: testrig.Files{".gitignore": "built\n"}})
+	task := w.In(w.Worktree("task").Dir)
+	w.Configure(`"worktree_roots": ["/nowhere", "` + task.Dir + `"]`)
+	c := w.BehindDaemon()
+	w.Run("touch built").OK()
+	task.Run("touch built").OK()
+	w.Kill(world.Runner)
+	w.RunnerFaults.SkewClock(25 * time.Hour)
+	aft := c.Bind(daemon.AFT())
+	testrig.Eventually(t, "the next runner's first sweep", func() bool {
+		return runnerStatus(aft).ServerReachable && strings.Contains(w.Logs(), "it has expired")
+	})
+	w.Run("test -e built").OK()
+	task.Run("test ! -e built").OK()
+}
+
+func TestModuleRunsDirectJobsAheadOfAgents(t *testing.T) {
+	t.Parallel()
+	w, c := moduleWorld(t, world.Options{Files: testrig.Files{".gitignore": "order\n"}}, admitDirect)
+	aft, gate := c.Bind(daemon.AFT()), w.NewGate()
+	aft.Run(w.Job("echo up; " + gate.Wait)).Await("up")
+	agent := aft.Run(w.Job("cat order"))
+	agent.Await("")
+	c.Bind(daemon.Direct()).Run(w.Job("echo direct >order")).Await("")
+	gate.Open()
+	if got := agent.Exits(0).Stdout; got != "direct\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestModuleSendsWindowsJobsToTheirOwnInstance(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{})
+	c := w.SetUpCortex(daemon.Options{})
+	c.StartModule(`"windows_runner_instance": "win", "windows_runner_state_root": "` + w.Runner.Path("win") + `"`)
+	job := w.Job("true")
+	job.Platform = new(contract.Windows)
+	// That instance relays to no Windows machine here, so it refuses.
+	id := c.Bind(daemon.AFT()).Run(job).Refused(contract.PlatformUnsupported, "").Terminal.JobID
+	if _, err := os.Stat(w.Runner.Path("win")); err != nil || storedJobs(t, c)[id].RunnerInstance != "win" {
+		t.Errorf("stored %+v; %v", storedJobs(t, c)[id], err)
+	}
+}
+
 func TestModuleWithoutItsRunner(t *testing.T) {
 	t.Parallel()
 	w, c := moduleWorld(t, world.Options{}, windowsPair)

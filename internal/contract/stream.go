@@ -18,6 +18,9 @@ type Record struct {
 	Unknown  *UnknownRecord
 	// DirectJob rides on the first record of a direct run, and on no other.
 	DirectJob *DirectJob
+	// Notes are remarks for people. The contract has no record for them, so for
+	// direct callers they ride on the next record, under a key that others ignore.
+	Notes []string
 }
 
 // UnknownRecord is a record of a later version. It is never the terminal, and
@@ -37,6 +40,7 @@ type DirectJob struct {
 type recordHead struct {
 	Type      string     `json:"type"`
 	DirectJob *DirectJob `json:"direct_job,omitempty"`
+	Notes     []string   `json:"motor_notes,omitzero"`
 }
 
 // Output is nearly all of a stream's bytes, so it is written in one fixed form
@@ -54,7 +58,7 @@ func (r Record) AppendJSON(b []byte) ([]byte, error) {
 	var fields []byte
 	var err error
 	switch {
-	case r.Output != nil && r.DirectJob == nil && r.Output.isPlain():
+	case r.Output != nil && r.DirectJob == nil && r.Notes == nil && r.Output.isPlain():
 		return r.Output.appendPlain(b), nil
 	case r.Output != nil:
 		kind = "output"
@@ -78,7 +82,7 @@ func (r Record) AppendJSON(b []byte) ([]byte, error) {
 	default:
 		err = errors.New("the record is empty")
 	}
-	head, headErr := json.Marshal(recordHead{kind, r.DirectJob})
+	head, headErr := json.Marshal(recordHead{kind, r.DirectJob, r.Notes})
 	if err := errors.Join(err, headErr); err != nil {
 		return nil, err
 	}
@@ -147,7 +151,7 @@ func decodeRecord(data []byte) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	r := Record{DirectJob: head.DirectJob}
+	r := Record{DirectJob: head.DirectJob, Notes: head.Notes}
 	switch head.Type {
 	case "accepted":
 		r.Accepted, err = Decode[*Accepted](data)

@@ -9,6 +9,9 @@ import (
 	"github.com/cortexkit/ck-motor/internal/door/module/subc"
 )
 
+// maxNotes bounds the encoded remarks on one record.
+const maxNotes = 64 << 10
+
 // recordWriter turns a job's events into the records of one call's stream.
 type recordWriter struct {
 	ctx  context.Context // the call's
@@ -21,7 +24,9 @@ type recordWriter struct {
 	// directJob is owed to the first record. By the time of that record the
 	// client has stored the secret's hash.
 	directJob *contract.DirectJob
-	buffer    []byte
+	// notes are owed to the next record.
+	notes  []string
+	buffer []byte
 }
 
 func (w *recordWriter) emit(event client.Event) error {
@@ -52,16 +57,25 @@ func (w *recordWriter) emit(event client.Event) error {
 			w.own(record.Terminal.JobID, event.Result.Secret)
 		}
 		for _, note := range event.Result.Notes {
-			w.call.log.Info(note, "job", record.Terminal.JobID)
+			w.remark(note)
 		}
 	default:
-		// The contract has no record for remarks or progress.
-		if event.Notice.Phase == "" {
-			w.call.log.Info(event.Notice.Text)
+		if event.Notice.Phase == "" { // The contract has no place for progress.
+			w.remark(event.Notice.Text)
 		}
 		return nil
 	}
 	return w.write(record)
+}
+
+// remark passes a line for people on to a direct caller. Any other has no way to
+// show it, so it is logged.
+func (w *recordWriter) remark(text string) {
+	if w.call.route.role != roleDirect {
+		w.call.log.Info(text, "job", w.jobID)
+	} else if len(subc.Encode(w.notes))+len(subc.Encode(text)) < maxNotes {
+		w.notes = append(w.notes, text)
+	}
 }
 
 // own notes the job of this stream, and gives a direct route its right to it.
@@ -74,7 +88,7 @@ func (w *recordWriter) own(jobID, secret string) {
 }
 
 func (w *recordWriter) write(record contract.Record) (err error) {
-	record.DirectJob, w.directJob = w.directJob, nil
+	record.DirectJob, record.Notes, w.directJob, w.notes = w.directJob, w.notes, nil, nil
 	if w.buffer, err = record.AppendJSON(w.buffer[:0]); err != nil {
 		return err
 	}
@@ -97,7 +111,7 @@ func deliverable(t contract.Terminal) *contract.Terminal {
 	if len(changes) == 0 {
 		return &t
 	}
-	const wrapping = 1024 // the frame's header, and a status reply or a secret around the record
+	const wrapping = maxNotes + 1024 // with the frame's header, and a status reply or a secret
 	t.WorkspaceChanges = nil
 	room := subc.MaxReply - wrapping - len(subc.Encode(t))
 	fit := 0

@@ -71,6 +71,11 @@ func (t *translator) take(body []byte) (done bool, err error) {
 	if err != nil {
 		return false, t.emit(client.Event{Notice: &wire.Notice{Text: "skipped an unreadable record: " + err.Error()}})
 	}
+	for _, note := range record.Notes {
+		if err := t.emit(client.Event{Notice: &wire.Notice{Text: note}}); err != nil {
+			return false, err
+		}
+	}
 	if record.Terminal != nil {
 		result := &client.Result{Finished: wire.Finished{Terminal: *record.Terminal}}
 		if record.DirectJob != nil {
