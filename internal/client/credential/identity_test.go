@@ -351,9 +351,9 @@ func TestCredentialBackoffDoublesCapsAndStopsOnShutdown(t *testing.T) {
 		})})
 		identity.Start()
 		last := <-attempts
-		for _, want := range []time.Duration{1, 2, 4, 8, 16, 30, 30} {
+		for _, want := range []int{1, 2, 4, 8, 16, 30, 30} {
 			next := <-attempts
-			if next.Sub(last) != want*time.Second {
+			if next.Sub(last) != time.Duration(want)*time.Second {
 				t.Fatalf("paused %v, want %ds", next.Sub(last), want)
 			}
 			last = next

@@ -19,6 +19,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/door/module/subc"
+	"github.com/cortexkit/ck-motor/internal/resident"
 )
 
 // The exit statuses. The daemon respawns a module unless it exits 0.
@@ -74,6 +75,7 @@ func loadConfig(path string) (*config.Client, error) {
 
 // Main runs the module until the daemon lets it go, and returns its exit status.
 func Main(args []string) int {
+	resident.KeepMemoryLow()
 	err := run(args)
 	if err == nil {
 		return exitAsked
