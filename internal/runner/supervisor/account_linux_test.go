@@ -45,7 +45,7 @@ func TestTheLoginPathIsFoundWhateverStartUpFilesDo(t *testing.T) {
 
 func TestAnAccountThatCannotLogInStillRunsJobs(t *testing.T) {
 	t.Parallel()
-	b := newBench(t, testrig.Files{".profile": "exit 3\n"})
+	b := newBench(t, testrig.Files{".profile": "exit 3\n", "go/pkg/mod/": ""})
 	verdicts := map[string]wire.Verdict{}
 	for _, check := range b.pool.Check(b.context()) {
 		verdicts[check.Name] = check.Verdict

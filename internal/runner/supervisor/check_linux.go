@@ -12,6 +12,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
+	"github.com/cortexkit/ck-motor/internal/runner/scrub"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -34,18 +35,17 @@ func (h *host) check(ctx context.Context, p *Pool) []wire.Check {
 }
 
 func (h *host) trial(ctx context.Context, p *Pool) error {
+	root, err := os.OpenRoot(h.root)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
 	dir, err := os.MkdirTemp(h.root, "trial-")
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir) // the directories of mode 0 in it are opened below
+	defer func() { _ = scrub.Remove(root, filepath.Base(dir)) }()
 	ready, err := p.Take(ctx, sandbox.Spec{Home: dir})
-	defer func() {
-		closed, _ := filepath.Glob(filepath.Join(dir, "layers/*/work/work"))
-		for _, path := range closed {
-			_ = os.Chmod(path, 0o700)
-		}
-	}()
 	if err != nil {
 		return err
 	}
