@@ -80,8 +80,8 @@ func (f *follower) follow(ctx context.Context, broken error) error {
 				pause.limit = 2 * time.Second
 			}
 		case f.to.Patience > 0 && time.Since(lost) >= f.to.Patience:
-			// %v, not %w: a refusal of the link is no refusal of the job.
-			return fmt.Errorf("no contact with the runner for %v: %v", f.to.Patience, broken) //nolint:errorlint
+			// Not wrapped: a refusal of the link is no refusal of the job.
+			return fmt.Errorf("no contact with the runner for %v: %s", f.to.Patience, broken.Error())
 		default:
 			if err := pause.wait(ctx); err != nil {
 				return err
