@@ -145,16 +145,12 @@ func (x *execution) launch(ready *supervisor.Ready, head string) (*supervisor.Pr
 	job := x.submit.Job
 	turn, _ := x.ticket.State()
 	x.record.Started = &wire.Started{QueueWaitMS: uint64(turn.Waited.Milliseconds()), StartedAtMS: uint64(fault.Now().UnixMilli())}
-	if err := x.r.store(x.job, x.record); err != nil {
-		ready.Discard()
-		return nil, err
-	}
-	return ready.Start(supervisor.Command{
+	return ready.StartAfter(supervisor.Command{
 		JobDir: x.r.jobDir(x.record.JobID), Script: job.Command, Dir: x.submit.Cwd,
 		Env:     slices.Concat([]string{"CK_REMOTE_SOURCE_COMMIT=" + head}, x.equipment.Env, job.Env),
 		Timeout: job.Timeout, Memory: job.Memory, VCPUs: x.record.VCPUs, ExplicitVCPUs: job.VCPUs != nil,
 		Stdin: job.Stdin, TTY: job.TTY, Caller: x.caller, Hold: x.lease,
-	})
+	}, func() error { return x.r.store(x.job, x.record) })
 }
 
 // watch follows a running job to its end, and reports false if the runner left first.

@@ -157,15 +157,15 @@ func (e *equipping) save() {
 
 // share puts the shared directory source at a path in the job's HOME, where the
 // job may change it for itself alone. afresh says that source has news for the
-// job, which its own earlier changes must not hide.
-func (e *equipping) share(ctx context.Context, source, inHome string, afresh bool) {
+// job, which its own earlier changes must not hide. It reports whether it could.
+func (e *equipping) share(ctx context.Context, source, inHome string, afresh bool) bool {
 	target := sandbox.HomePath + "/" + inHome
 	if e.canLayer() {
 		if afresh {
 			e.dropLayer(inHome)
 		}
 		e.lease.Spec.Mounts = append(e.lease.Spec.Mounts, sandbox.Mount{Source: source, Target: target, Private: true})
-		return
+		return true
 	}
 	if afresh {
 		const from = "/run/motor/shared"
@@ -173,8 +173,10 @@ func (e *equipping) share(ctx context.Context, source, inHome string, afresh boo
 		script := fmt.Sprintf("mkdir -p %[1]s && cp -afu %[2]s/. %[1]s", shell.Quote(target), from)
 		if err := e.run(ctx, spec, supervisor.Command{Dir: "/", Script: script}); err != nil {
 			e.remark("cannot copy ~/%s into the workspace: %v", inHome, err)
+			return false
 		}
 	}
+	return true
 }
 
 func (e *equipping) dropLayer(inHome string) {

@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
@@ -74,12 +75,13 @@ func (e *equipping) addPackages(ctx context.Context, tool *ecosystem) {
 		return
 	}
 	slices.Sort(keys)
-	given := digest(keys...)
+	given := digest(append(keys, strconv.FormatBool(e.canLayer()))...)
 	afresh := e.has.Stores[tool.tool] != given
+	shared := true
 	for _, inHome := range tool.stores {
-		e.share(ctx, e.storePart(tool, inHome), inHome, afresh)
+		shared = e.share(ctx, e.storePart(tool, inHome), inHome, afresh) && shared
 	}
-	if afresh && ctx.Err() == nil {
+	if afresh && shared {
 		e.has.Stores[tool.tool] = given
 		e.save()
 	}
