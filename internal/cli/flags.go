@@ -85,9 +85,9 @@ func parseVCPUs(text string) (*uint32, error) {
 
 // parseTimeout takes seconds, or a duration with units. It rounds up to whole seconds.
 func parseTimeout(text string) (time.Duration, error) {
-	const longest = math.MaxInt64/time.Second - 1
+	const longest = math.MaxInt64/1_000_000_000 - 1 // seconds
 	if seconds, err := strconv.ParseUint(text, 10, 64); err == nil && seconds > 0 {
-		return time.Duration(min(seconds, uint64(longest))) * time.Second, nil
+		return time.Duration(min(seconds, longest)) * time.Second, nil
 	}
 	if d, err := time.ParseDuration(text); err == nil && d > 0 {
 		return (min(d, longest*time.Second) + time.Second - 1).Truncate(time.Second), nil

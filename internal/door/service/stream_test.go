@@ -128,7 +128,7 @@ func TestHangingUpStillHearsOfASubmissionUnderWay(t *testing.T) {
 		ctx, hangUp := context.WithCancel(t.Context())
 		d, _ := dying(t, func(conn *wire.Conn, request wire.Frame) {
 			hangUp()
-			if _, err := conn.Read(); err == io.EOF {
+			if _, err := conn.Read(); errors.Is(err, io.EOF) {
 				sends(late...)(conn, request)
 			}
 		})
