@@ -108,6 +108,23 @@ func TestSameSizeEditsShowAroundTheSecondOfTheIndex(t *testing.T) {
 		"test $(stat -c %Y f* | grep -c $(stat -c %Y .git/index)) -le 100").OK()
 }
 
+func TestWorktreesInOneGitStateKeepTheirOwnIndexes(t *testing.T) {
+	t.Parallel()
+	w := gitWorld(t, world.Options{})
+	var worktrees []*testrig.Checkout
+	for _, name := range []string{"one", "two", "three"} {
+		w.Git("worktree", "add", "-q", "--detach", "../"+name)
+		c := testrig.OpenCheckout(t, filepath.Join(w.Dir, "..", name))
+		c.Write(testrig.Files{name: name})
+		w.In(c.Dir).Run("git ls-files").Prints("README\n")
+		worktrees = append(worktrees, c)
+	}
+	for _, c := range worktrees {
+		c.Git("commit", "-q", "--allow-empty", "-m", c.Dir)
+		w.In(c.Dir).Run("git ls-files").Prints("README\n")
+	}
+}
+
 // gitNoise is a command that writes 1 MiB that does not compress.
 const gitNoise = "head -c 1048576 /dev/urandom"
 

@@ -127,8 +127,11 @@ func unite(fresh, old, drop []tree.ID) []tree.ID {
 // GitUpdate gives one repository of the offer its new state and objects.
 type GitUpdate struct {
 	Root, Repo int
-	// Base is the state, in any worktree of the repository, to which the changes apply; zero for none.
-	Base  GitDigest
+	// Serial names the lists that this update makes. The state's digest cannot, since
+	// one index is a different list for each snapshot. Base is the Serial of the update,
+	// for any worktree of the repository, to whose lists the changes apply; 0 for none.
+	Serial, Base uint64
+
 	Head  tree.ID
 	Files GitChanges[GitFile]
 	Refs  GitChanges[GitRef]

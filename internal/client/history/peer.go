@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"runtime"
 	"sync"
 	"time"
@@ -41,6 +42,7 @@ type sentRoot struct {
 
 // sentRepo is what a later update of a repository is a difference from.
 type sentRepo struct {
+	serial     uint64
 	digest     wire.GitDigest
 	files      []wire.GitFile
 	refs       []wire.GitRef
@@ -165,13 +167,13 @@ func (x *Exchange) update(ctx context.Context, conn *wire.Conn, i int, b belief)
 			sent.repos[state.Path] = base
 			continue
 		}
-		next := &sentRepo{digest: state.digest, files: state.files, refs: state.refs, index: state.index}
+		next := &sentRepo{serial: rand.Uint64() | 1, digest: state.digest, files: state.files, refs: state.refs, index: state.index}
 		sent.repos[state.Path] = next
 		group.Go(func() error {
 			own, _ := root.Tree.Lookup(state.Path)
 			next.exceptions = state.exceptions(own.Dir)
 			update := wire.GitUpdate{
-				Root: i, Repo: j, Base: base.digest, Head: state.Head,
+				Root: i, Repo: j, Serial: next.serial, Base: base.serial, Head: state.Head,
 				Files: wire.DiffGit(base.files, next.files),
 				Refs:  wire.DiffGit(base.refs, next.refs),
 				Index: wire.DiffGit(base.exceptions, next.exceptions),

@@ -133,14 +133,14 @@ func (r *Reception) apply(update wire.GitUpdate) error {
 		return errOutOfTurn
 	}
 	offered, base := in.offered[update.Repo], &state{}
-	if update.Base != (wire.GitDigest{}) {
-		if base = in.repo.state(offered.Path, update.Base); base == nil {
+	if update.Base != 0 {
+		if base = in.repo.state(update.Base); base == nil {
 			in.checkout = nil
 			return nil
 		}
 	}
 	next := &state{
-		GitRepo: offered, head: update.Head, files: update.Files.Apply(base.files),
+		GitRepo: offered, serial: update.Serial, head: update.Head, files: update.Files.Apply(base.files),
 		refs: update.Refs.Apply(base.refs), exceptions: update.Index.Apply(base.exceptions),
 	}
 	r.last = &change{state: next, gain: update.Gain, reuse: update.Reuse, bases: update.Bases, objects: update.Objects}

@@ -219,12 +219,14 @@ func (r *repository) checkout(key checkoutKey) *checkout {
 }
 
 // state finds a state in any of the repository's checkouts.
-func (r *repository) state(path string, digest wire.GitDigest) *state {
+func (r *repository) state(serial uint64) *state {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range r.checkouts {
-		if s := c.state(path, digest); s != nil {
-			return s
+		for _, s := range c.states {
+			if s.serial == serial {
+				return s
+			}
 		}
 	}
 	return nil

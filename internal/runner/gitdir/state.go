@@ -26,9 +26,10 @@ func (c *checkout) state(path string, digest wire.GitDigest) *state {
 // state is the git state of one repository. It is immutable once its upload is finished.
 type state struct {
 	wire.GitRepo
-	head  tree.ID
-	files []wire.GitFile
-	refs  []wire.GitRef
+	serial uint64
+	head   tree.ID
+	files  []wire.GitFile
+	refs   []wire.GitRef
 	// The index is the files of dir, which is from the snapshot that the state came with, but for exceptions.
 	dir        *tree.Dir
 	exceptions []wire.GitEntry
