@@ -56,6 +56,8 @@ func (q request) dispatch(ctx context.Context, frame wire.Frame) error {
 		return handle(ctx, frame, q.drop)
 	case wire.KindLease:
 		return handle(ctx, frame, q.lease)
+	case wire.KindBulk:
+		return handle(ctx, frame, q.bulk)
 	case wire.KindFetch:
 		return handle(ctx, frame, q.fetch)
 	case wire.KindForward:
@@ -73,6 +75,10 @@ func handle[T any, P interface {
 		return err
 	}
 	return serve(ctx, message)
+}
+
+func (q request) bulk(_ context.Context, bulk wire.Bulk) error {
+	return q.workspaces.ReceiveBulk(q.conn, q.peer.Client, bulk)
 }
 
 func (q request) attach(ctx context.Context, attach wire.Attach) error {

@@ -25,6 +25,7 @@ const (
 	KindFetch
 	KindKept
 	KindPick
+	KindBulk
 )
 
 // MaxRoots bounds a snapshot's checkouts: the workspace and its siblings.
@@ -71,6 +72,15 @@ type Recipe struct {
 	Root    int
 	ID      tree.ID
 	Extents []Extent
+}
+
+// Bulk opens a further stream for a round's batches. Sent ends it, and the runner answers Done once they are stored.
+type Bulk struct{ Roots []BulkRoot }
+
+// BulkRoot repeats what a RootOffer says of its repository.
+type BulkRoot struct {
+	Repository string
+	Format     tree.Format
 }
 
 // Sent ends the client's part of a round.
@@ -135,3 +145,4 @@ func (Signature) Kind() Kind { return KindSignature }
 func (Fetch) Kind() Kind     { return KindFetch }
 func (Kept) Kind() Kind      { return KindKept }
 func (Pick) Kind() Kind      { return KindPick }
+func (Bulk) Kind() Kind      { return KindBulk }

@@ -34,6 +34,8 @@ type Options struct {
 	Recapture func(context.Context) (*snapshot.Snapshot, error)
 	// Progress, if set, is told now and then how many bytes of files have been read and sent. Calls do not overlap.
 	Progress func(sent, total int64)
+	// Stream, if set, opens a further stream to the same runner, for a large upload.
+	Stream func(context.Context) (*wire.Conn, error)
 	// ForceMismatch makes the runner refuse the job for its tree hash.
 	ForceMismatch bool
 }
@@ -67,7 +69,7 @@ func Send(ctx context.Context, conn *wire.Conn, peer *Peer, opts Options) (Resul
 			root.belief.confirm(root.Root, root.learnt, root.layoutSum)
 		}
 	}
-	return Result{Snapshot: u.snapshot, Bytes: conn.Written() - before, Next: next}, err
+	return Result{Snapshot: u.snapshot, Bytes: conn.Written() - before + u.bulk, Next: next}, err
 }
 
 type upload struct {
@@ -77,7 +79,9 @@ type upload struct {
 	snapshot *snapshot.Snapshot
 	roots    []*root
 	captures int
-	history  *history.Exchange
+	// bulk counts the bytes that went by other streams than conn.
+	bulk    int64
+	history *history.Exchange
 	// gitNeed is the runner's word on history, until the next round answers it.
 	gitNeed *wire.Frame
 }
@@ -215,13 +219,14 @@ func (u *upload) writeOffer(ctx context.Context) error {
 	if err := u.conn.Write(offer); err != nil {
 		return err
 	}
-	out := &sender{conn: u.conn, progress: u.opts.Progress}
+	out := &sender{lanes: newLanes(u.conn, u.opts.Stream, offer), progress: u.opts.Progress}
 	for i, r := range u.roots {
 		if err := u.conn.WriteListing(r.Format, listings[i]); err != nil {
 			return err
 		}
 		out.add(i, r, r.choose(listings[i]))
 	}
+	defer func() { u.bulk += out.bulk }()
 	if len(out.parcels) <= 1 {
 		if err := out.run(ctx); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package upload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,10 +28,12 @@ const (
 
 // sender reads, checks, compresses and sends the files of one round on several cores, in bounded memory.
 type sender struct {
-	conn     *wire.Conn
+	lanes    *lanes
 	progress func(sent, total int64)
 	parcels  []parcel
 	total    int64
+	// bulk is how much went by the extra lanes, once run has returned.
+	bulk int64
 
 	mu       sync.Mutex
 	sent     int64
@@ -68,9 +71,17 @@ func (s *sender) add(index int, r *root, files []tree.Change) {
 	}
 }
 
-// run goes on past a file that has changed, so that one more snapshot deals with all of those.
 func (s *sender) run(ctx context.Context) error {
 	s.reported = time.Now()
+	defer context.AfterFunc(ctx, s.lanes.abort)()
+	err := s.sendAll(ctx)
+	var broken error
+	s.bulk, broken = s.lanes.finish()
+	return cmp.Or(broken, err)
+}
+
+// sendAll goes on past a file that has changed, so that one more snapshot deals with all of those.
+func (s *sender) sendAll(ctx context.Context) error {
 	if len(s.parcels) == 1 {
 		return s.send(ctx, s.parcels[0])
 	}
@@ -108,12 +119,17 @@ func (s *sender) send(ctx context.Context, p parcel) error {
 	if p.large {
 		return s.sendLarge(ctx, p, b)
 	}
+	// The runner hashes all that it gets, and asks again for a file that was not the snapshot's. In the first try of a
+	// large upload that check is enough.
+	unchecked := s.total > maxUnasked && !p.root.asked && !p.root.again
 	var changed error
 	for _, c := range p.files {
 		grown, room := wire.GrowBatch(b.plain, int(c.Size))
 		err := p.root.read(c, func(file io.Reader) (tree.ID, error) {
-			_, err := io.ReadFull(file, room)
-			return p.root.Format.Sum("blob", room), p.root.readError(c, err)
+			if _, err := io.ReadFull(file, room); err != nil || unchecked {
+				return c.ID, p.root.readError(c, err)
+			}
+			return p.root.Format.Sum("blob", room), nil
 		})
 		switch {
 		case err == nil:
@@ -127,7 +143,7 @@ func (s *sender) send(ctx context.Context, p parcel) error {
 	if err := s.writeBatch(p.index, b); err != nil {
 		return err
 	}
-	s.advance(int64(len(b.plain)))
+	s.advance(ctx, int64(len(b.plain)))
 	return changed
 }
 
@@ -136,13 +152,15 @@ func (s *sender) writeBatch(index int, b *buffers) error {
 		return nil
 	}
 	b.packed = wire.Compress(b.packed[:0], b.plain)
-	return s.conn.WriteBatch(index, b.packed)
+	return s.lanes.writeBatch(index, b.packed)
 }
 
-func (s *sender) advance(n int64) {
+func (s *sender) advance(ctx context.Context, n int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sent += n; s.progress != nil && time.Since(s.reported) >= progressEvery {
+	s.sent += n
+	s.lanes.consider(ctx, s.sent, s.total)
+	if s.progress != nil && time.Since(s.reported) >= progressEvery {
 		s.reported = time.Now()
 		s.progress(min(s.sent, s.total), s.total)
 	}
@@ -190,7 +208,7 @@ func (s *sender) sendLarge(ctx context.Context, p parcel, b *buffers) error {
 		in := readerFunc(func(buffer []byte) (int, error) {
 			n, err := file.Read(buffer)
 			_, _ = hash.Write(buffer[:n])
-			if s.advance(int64(n)); err != nil && !errors.Is(err, io.EOF) {
+			if s.advance(ctx, int64(n)); err != nil && !errors.Is(err, io.EOF) {
 				return n, p.root.readError(c, err)
 			} else if ctx.Err() != nil {
 				return n, context.Cause(ctx)
@@ -213,7 +231,7 @@ func (s *sender) sendLarge(ctx context.Context, p parcel, b *buffers) error {
 	if signed {
 		p.root.belief.remember(c, signature)
 	}
-	return s.conn.Write(wire.Recipe{Root: p.index, ID: c.ID, Extents: out.extents})
+	return s.lanes.writeRecipe(wire.Recipe{Root: p.index, ID: c.ID, Extents: out.extents})
 }
 
 type readerFunc func([]byte) (int, error)

@@ -34,6 +34,7 @@ type pair struct {
 	options   AcquireOptions
 	// beforeSend runs between the capture and the upload.
 	beforeSend func()
+	stream     func(context.Context) (*wire.Conn, error)
 	// sent and rounds describe the last upload.
 	sent   int64
 	rounds int64
@@ -115,7 +116,7 @@ func (p *pair) upload() (*Pinned, error) {
 		_ = conn.Close()
 		received <- err
 	}()
-	result, err := upload.Send(ctx, wire.NewConn(near, true), p.peer, upload.Options{Snapshot: captured, Recapture: func(ctx context.Context) (*snapshot.Snapshot, error) {
+	result, err := upload.Send(ctx, wire.NewConn(near, true), p.peer, upload.Options{Snapshot: captured, Stream: p.stream, Recapture: func(ctx context.Context) (*snapshot.Snapshot, error) {
 		if p.beforeSend != nil {
 			defer p.beforeSend()
 		}

@@ -215,5 +215,5 @@ func (m *mirror) apply(ctx context.Context, w *writer, have, want *tree.Dir) err
 	}
 	defer w.forget()
 	w.forget()
-	return w.writeAll(ctx, files, m.repository.content, m.tracker.Wrote)
+	return w.writeAll(ctx, have, files, m.repository.content, m.tracker.Wrote)
 }

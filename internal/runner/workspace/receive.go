@@ -61,9 +61,6 @@ func (p *Pinned) Release() {
 		p.history.Release()
 	}
 	p.store.dropStock(p.stock)
-	if p.used {
-		p.store.restockSoon(p.roots[0], p.fresh)
-	}
 	for _, root := range p.roots {
 		if err := root.repository.content.Regroup(); err != nil {
 			p.store.opts.Log.Warn("cannot regroup content", "error", err)
@@ -75,6 +72,10 @@ func (p *Pinned) Release() {
 	}
 	p.store.releaseRoots(p.roots)
 	p.store.leaveSlot(p.slot)
+	// Only now can the runner be idle.
+	if p.used {
+		p.store.restockSoon(p.roots[0], p.fresh)
+	}
 }
 
 func (s *Store) releaseRoots(roots []*pinnedRoot) {

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
@@ -188,4 +190,42 @@ func TestBadOffersAreRefused(t *testing.T) {
 		<-done
 		expectRefusal(t, err, c.reason)
 	}
+}
+
+func TestLargeUploadTakesMoreStreamsAndSurvivesLosingOne(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, nil)
+	p.Write(testrig.Files{"large": noise(1, 60<<20)})
+	var opened, finished atomic.Int32
+	var serving sync.WaitGroup
+	p.stream = func(context.Context) (*wire.Conn, error) {
+		near, far := net.Pipe()
+		failing := opened.Add(1) == 1
+		serving.Go(func() {
+			conn := wire.NewConn(far, false)
+			defer conn.Close()
+			bulk, err := wire.Expect[wire.Bulk](conn)
+			if failing {
+				_, _ = conn.Read() // a batch is lost with the stream
+			} else if err == nil && p.store.ReceiveBulk(conn, p.key().Client, bulk) == nil {
+				finished.Add(1)
+			}
+		})
+		return wire.NewConn(near, false), nil
+	}
+	p.sync()
+	if serving.Wait(); finished.Load() < 2 {
+		t.Errorf("%d of %d further streams were used to their end", finished.Load(), opened.Load())
+	}
+}
+
+func TestChangedFileInALargeUploadIsFoundByTheRunner(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, nil)
+	for i := range 6 {
+		p.Write(testrig.Files{fmt.Sprint(i): noise(byte(i), 1<<20)})
+	}
+	p.beforeSend = sync.OnceFunc(func() { p.Write(testrig.Files{"3": noise(9, 1<<20)}) })
+	p.sync()
+	p.expectCost(3, 9<<20)
 }

@@ -4,7 +4,9 @@ package workspace
 
 import (
 	"errors"
+	"io/fs"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -33,3 +35,9 @@ func bootID() string {
 
 // checkNames refuses a tree with names that this system cannot hold.
 func checkNames(*tree.Dir) error { return nil }
+
+// soleName reports whether a file is known to have no other hard link.
+func soleName(info fs.FileInfo) bool {
+	st, ok := info.Sys().(*syscall.Stat_t)
+	return ok && st.Nlink == 1
+}

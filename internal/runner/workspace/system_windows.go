@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"errors"
+	"io/fs"
 
 	"golang.org/x/sys/windows"
 
@@ -33,3 +34,6 @@ func bootID() string { return uniqueName() }
 
 // checkNames refuses a tree with names that this system cannot hold.
 func checkNames(d *tree.Dir) error { return guest.CheckTree(d, guest.CanLink) }
+
+// soleName reports whether a file is known to have no other hard link.
+func soleName(fs.FileInfo) bool { return false }

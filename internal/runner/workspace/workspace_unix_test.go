@@ -305,3 +305,14 @@ func TestNewWorkspaceTakesTheFilesThatWereWrittenAhead(t *testing.T) {
 		t.Errorf("%d bytes are left", left)
 	}
 }
+
+func TestEditDoesNotReachAnotherNameOfTheFile(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, testrig.Files{".gitignore": "copy\n", "source": "old"})
+	dir := p.sync()
+	testrig.Check(t, os.Link(filepath.Join(dir, "source"), filepath.Join(dir, "copy")))
+	p.Write(testrig.Files{"source": "new"})
+	if got := testrig.ReadFile(t, p.sync("copy"), "copy"); got != "old" {
+		t.Errorf("the job's hard link holds %q", got)
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -26,7 +27,9 @@ const clockGrain = 3 * time.Second
 type writer struct {
 	root *os.Root
 	// after is a time that every file written must be newer than.
-	after    time.Time
+	after time.Time
+	// past says that the file system's clock has been seen to be later than that.
+	past     atomic.Bool
 	clearing sync.Mutex
 
 	mu   sync.Mutex
@@ -118,8 +121,8 @@ func (w *writer) resetPermissions(path string) error {
 	})
 }
 
-// writeAll puts files in place from the store.
-func (w *writer) writeAll(ctx context.Context, files []tree.Change, from *content.Store, wrote func(tree.Change)) error {
+// writeAll puts files in place from the store, in a directory that has the tree have.
+func (w *writer) writeAll(ctx context.Context, have *tree.Dir, files []tree.Change, from *content.Store, wrote func(tree.Change)) error {
 	ids := make([]tree.ID, len(files))
 	for i := range files {
 		ids[i] = files[i].ID
@@ -127,7 +130,11 @@ func (w *writer) writeAll(ctx context.Context, files []tree.Change, from *conten
 	return from.Each(ctx, ids, func(i int, size int64, body io.WriterTo) error {
 		file := files[i]
 		file.Size = size
-		err := w.write(file, body)
+		write := w.write
+		if old, _ := have.Lookup(file.Path); old.Mode == tree.File && file.Mode == tree.File {
+			write = w.rewrite
+		}
+		err := write(file, body)
 		if err == nil {
 			wrote(file)
 		}
@@ -135,17 +142,38 @@ func (w *writer) writeAll(ctx context.Context, files []tree.Change, from *conten
 	})
 }
 
-// write puts a file or link in the place of whatever is there. It is always a new file, so that no other name which a
-// job gave to the old one sees the change.
+// write puts a new file or link in the place of whatever is there.
 func (w *writer) write(file tree.Change, body io.WriterTo) error {
-	return w.at(file.Path, true, func(dir *os.Root, name string) error {
-		err := w.create(dir, name, file.Mode, body)
-		if errors.Is(err, fs.ErrExist) {
-			if err = scrub.Remove(dir, name); err == nil {
-				err = w.create(dir, name, file.Mode, body)
-			}
+	return w.at(file.Path, true, func(dir *os.Root, name string) error { return w.replace(dir, name, file.Mode, body) })
+}
+
+func (w *writer) replace(dir *os.Root, name string, mode tree.Mode, body io.WriterTo) error {
+	err := w.create(dir, name, mode, body)
+	if errors.Is(err, fs.ErrExist) {
+		if err = scrub.Remove(dir, name); err == nil {
+			err = w.create(dir, name, mode, body)
 		}
-		return err
+	}
+	return err
+}
+
+// rewrite is write for a plain file that probably exists. Writing over it is much quicker than making a new one, and
+// is done unless a job has changed its kind or permissions, or given it another name that would see the change.
+func (w *writer) rewrite(file tree.Change, body io.WriterTo) error {
+	return w.at(file.Path, true, func(dir *os.Root, name string) error {
+		old, err := dir.Lstat(name)
+		if err != nil || old.Mode() != filePermissions || !soleName(old) {
+			return w.replace(dir, name, file.Mode, body)
+		}
+		// Without O_TRUNC, for which ext4 would flush the file.
+		f, err := dir.OpenFile(name, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return w.replace(dir, name, file.Mode, body)
+		}
+		if old.Size() > file.Size {
+			err = f.Truncate(file.Size)
+		}
+		return errors.Join(err, w.fill(dir, name, f, body))
 	})
 }
 
@@ -166,7 +194,13 @@ func (w *writer) create(dir *os.Root, name string, mode tree.Mode, body io.Write
 	if err != nil {
 		return err
 	}
-	if err = fault.At("workspace:write"); err == nil {
+	return w.fill(dir, name, f, body)
+}
+
+// fill writes and closes f, the open file of that name.
+func (w *writer) fill(dir *os.Root, name string, f *os.File, body io.WriterTo) error {
+	err := fault.At("workspace:write")
+	if err == nil {
 		_, err = body.WriteTo(f)
 	}
 	if err = errors.Join(err, f.Close()); err != nil {
@@ -189,12 +223,17 @@ func createLink(dir *os.Root, name string, body io.WriterTo) error {
 // makeNewest sees to it that a build tool takes a new file for newer than all that was built before it, even if the
 // file system's clock has not ticked since, or has been set back.
 func (w *writer) makeNewest(dir *os.Root, name string) error {
-	if time.Since(w.after) > clockGrain {
+	if w.past.Load() || time.Since(w.after) > clockGrain {
 		return nil
 	}
-	for _, step := range [...]time.Duration{time.Microsecond, time.Second, clockGrain} {
-		if info, err := dir.Lstat(name); err != nil || info.ModTime().After(w.after) {
+	for i, step := range [...]time.Duration{time.Microsecond, time.Second, clockGrain} {
+		info, err := dir.Lstat(name)
+		if err != nil {
 			return err
+		}
+		if info.ModTime().After(w.after) {
+			w.past.CompareAndSwap(false, i == 0)
+			return nil
 		}
 		if err := dir.Chtimes(name, time.Time{}, w.after.Add(step)); err != nil {
 			return err
