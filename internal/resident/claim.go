@@ -57,22 +57,24 @@ func (p Place) Claim(ctx context.Context) (*Claim, error) {
 // Listen opens the socket, in place of any that a dead process left. The
 // listener yields only connections from this user.
 //
-// In a process that Connect started, Listen also tells the starter to go on, by
-// closing stderr. From then on the trace of a crash goes to the file Name.crash.
+// In a process that Connect started, Listen also tells the starter to go on, and
+// closes stderr. From then on the trace of a crash goes to the file Name.crash.
 func (c *Claim) Listen() (net.Listener, error) {
 	listener, err := c.place.listen()
 	if err != nil {
 		return nil, fmt.Errorf("listen in %s: %w", c.place.Dir, err)
 	}
 	if c.awaited {
-		if err := c.releaseStarter(); err != nil {
+		// Neither a full disk nor a starter that has gone is a reason not to serve.
+		_ = c.recordCrashes()
+		if err := releaseStarter(); err != nil {
 			return nil, errors.Join(err, listener.Close())
 		}
 	}
 	return listener, nil
 }
 
-func (c *Claim) releaseStarter() error {
+func (c *Claim) recordCrashes() error {
 	const maxCrashes = 1 << 20
 	path, flags := c.place.file(".crash"), os.O_WRONLY|os.O_CREATE|os.O_APPEND
 	if stat, err := os.Stat(path); err == nil && stat.Size() > maxCrashes {
@@ -82,7 +84,7 @@ func (c *Claim) releaseStarter() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(debug.SetCrashOutput(crashes, debug.CrashOptions{}), crashes.Close(), silenceStderr())
+	return errors.Join(debug.SetCrashOutput(crashes, debug.CrashOptions{}), crashes.Close())
 }
 
 // Held reports whether some process has the place's Claim.

@@ -33,10 +33,12 @@ func startDetached(child *exec.Cmd) error {
 	return child.Start()
 }
 
-func silenceStderr() error {
+func releaseStarter() error {
 	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
+	// Through os.Stderr, a broken pipe would end the process.
+	_, _ = unix.Write(unix.Stderr, []byte{listening})
 	return errors.Join(unix.Dup2(int(null.Fd()), unix.Stderr), null.Close())
 }

@@ -19,12 +19,13 @@ func startDetached(child *exec.Cmd) error {
 	return child.Start()
 }
 
-func silenceStderr() error {
+func releaseStarter() error {
 	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
 	old := os.Stderr
+	_, _ = old.Write([]byte{listening})
 	os.Stderr = null
 	return errors.Join(windows.SetStdHandle(windows.STD_ERROR_HANDLE, windows.Handle(null.Fd())), old.Close())
 }

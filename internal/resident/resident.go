@@ -4,7 +4,7 @@
 package resident
 
 import (
-	"bytes"
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -27,6 +28,9 @@ const (
 	lockRetry = 5 * time.Millisecond
 	// startedVariable tells a process that Connect waits on its stderr.
 	startedVariable = "CK_MOTOR_RESIDENT"
+	// listening is what it writes there when it is ready. Closing would not do:
+	// a process that it has started may hold the pipe too.
+	listening = 0
 	// maxComplaint bounds what is kept of a failed start's stderr.
 	maxComplaint = 8 << 10
 	logMegabytes = 4
@@ -104,8 +108,7 @@ func (p Place) Connect(ctx context.Context, command *exec.Cmd) (net.Conn, error)
 	}
 }
 
-// start runs command and waits for it to let go of its stderr, which it does by
-// listening or by ending.
+// start runs command and waits for it to listen or to end.
 func (p Place) start(ctx context.Context, command *exec.Cmd) (net.Conn, error) {
 	if command.Err != nil {
 		return nil, fmt.Errorf("start the %s: %w", p.Name, command.Err)
@@ -131,12 +134,12 @@ func (p Place) start(ctx context.Context, command *exec.Cmd) (net.Conn, error) {
 	go func() { _ = child.Wait() }()
 
 	defer context.AfterFunc(ctx, func() { _ = stderr.Close() })()
-	complaint, _ := io.ReadAll(io.LimitReader(stderr, maxComplaint))
+	complaint, _ := bufio.NewReader(io.LimitReader(stderr, maxComplaint)).ReadString(listening)
 	conn, err := p.dial(ctx)
 	if err == nil {
 		return conn, nil
 	}
-	if complaint = bytes.TrimSpace(complaint); len(complaint) > 0 {
+	if complaint = strings.Trim(complaint, " \r\n\x00"); complaint != "" {
 		return nil, fmt.Errorf("the %s did not start: %s", p.Name, complaint)
 	}
 	return nil, fmt.Errorf("the %s did not start (see %s): %w", p.Name, p.LogPath(), err)
