@@ -65,6 +65,7 @@ func (c *Claim) Listen() (net.Listener, error) {
 		return nil, fmt.Errorf("listen in %s: %w", c.place.Dir, err)
 	}
 	if c.awaited {
+		KeepMemoryLow()
 		// Neither a full disk nor a starter that has gone is a reason not to serve.
 		_ = c.recordCrashes()
 		if err := releaseStarter(); err != nil {
