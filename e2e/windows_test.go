@@ -76,7 +76,12 @@ func TestWindows(t *testing.T) {
 		{"through the module", windowsModule},
 	} {
 		m.configure(wineCmd)
-		t.Run(step.name, func(t *testing.T) { step.test(windowsCase{t, w.For(t), m}) })
+		if !t.Run(step.name, func(t *testing.T) { step.test(windowsCase{t, w.For(t), m}) }) {
+			// A job that it left would hold up the rest.
+			for _, supervisor := range m.running("runner supervise") {
+				supervisor.Signal(os.Kill)
+			}
+		}
 	}
 }
 

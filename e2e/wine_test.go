@@ -23,7 +23,7 @@ const (
 )
 
 // wineMachine is a Windows machine made of Wine behind a real sshd. All that works around Wine is here and in
-// testdata/wine; the runner is the product's Windows build plus one overlay file.
+// testdata/wine; the runner is the product's Windows build plus a small overlay.
 type wineMachine struct {
 	*testrig.Server
 	t    *testing.T
@@ -81,11 +81,16 @@ func wineBuild(t *testing.T, dir string) {
 	source, err := world.Source()
 	testrig.Check(t, err)
 	data := filepath.Join(source, "e2e/testdata/wine")
-	overlay, err := json.Marshal(map[string]map[string]string{
-		"Replace": {filepath.Join(source, "cmd/ck-motor/wine.go"): filepath.Join(data, "delete.go.overlay")},
-	})
+	resident := filepath.Join(source, "internal/resident")
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {
+		resident + "/wine.go":         data + "/resident.go.overlay",
+		resident + "/pipe_windows.go": dir + "/pipe.go",
+	}})
 	testrig.Check(t, err)
-	testrig.WriteFiles(t, dir, testrig.Files{"overlay.json": string(overlay)})
+	testrig.WriteFiles(t, dir, testrig.Files{
+		"overlay.json": string(overlay),
+		"pipe.go":      strings.Replace(testrig.ReadFile(t, resident, "pipe_windows.go"), "winio.ListenPipe(", "listenUnderWine(", 1),
+	})
 	for _, args := range [][]string{
 		{"go", "build", "-overlay", dir + "/overlay.json", "-ldflags", "-s -w -checklinkname=0 " + linkOldBuild().LinkerFlags(),
 			"-o", dir + "/runners/ck-motor-windows-amd64.exe", "./cmd/ck-motor"},
