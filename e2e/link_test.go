@@ -101,22 +101,25 @@ func TestLinkUpgradesARunnerUnderItsJobsButNotUnderAQueue(t *testing.T) {
 		return linkOldVersion
 	}
 	first, second := w.NewGate(), w.NewGate()
-	running := w.Start("echo one; " + first.Wait + "; echo two")
-	running.Await("one")
-	queued := w.Start("echo three; " + second.Wait + "; echo four; exit 4")
-	queued.JobID()
+	detach := func(script string) string {
+		return strings.TrimSpace(w.Motor("run", "--detach", "--", script).OK().Stdout)
+	}
+	running := detach("echo one; " + first.Wait + "; echo two")
+	queued := detach("echo three; " + second.Wait + "; echo four; exit 4")
 
+	w.Motor("service", "stop").OK()
 	linkMakeNewer(t, w.Binary)
 	if got := version(); got != linkOldVersion {
 		t.Errorf("with a job queued the runner became %s", got)
 	}
 	first.Open()
-	running.Wait().OK().Prints("one\ntwo\n")
-	queued.Await("three")
+	w.Motor("attach", running).OK().Prints("one\ntwo\n")
+	attached := w.Launch(w.Command("attach", queued))
+	attached.Await("three")
 	w.Kill(world.SSH)
 	testrig.Eventually(t, "the upgrade", func() bool { return version() == linkNewVersion })
 	second.Open()
-	queued.Wait().Expect(4).Prints("three\nfour\n")
+	attached.Wait().Expect(4).Prints("three\nfour\n")
 }
 
 // The machine only claims to have the other processor, so that this one's builds run there.

@@ -290,8 +290,11 @@ func windowsHeldFile(c windowsCase) {
 func windowsUpgrade(c windowsCase) {
 	gate, open := c.m.gate("upgrade")
 	c.m.configure(wineCmd + `, "vcpus": 4`)
-	job := c.start("probe count 102 " + gate)
-	job.Await("100\n")
+	first := c.start("probe count 102 " + gate)
+	first.Await("100\n")
+	first.Signal(os.Kill)
+	first.Wait()
+	c.w.Motor("service", "stop").OK()
 	before := c.m.running("runner serve")
 
 	for _, program := range []string{c.w.Binary, filepath.Join(filepath.Dir(c.w.Binary), "runners/ck-motor-windows-amd64.exe")} {
@@ -300,7 +303,7 @@ func windowsUpgrade(c windowsCase) {
 	c.in(testrig.Files{"x": ""}).run("exit 0").OK()
 	testrig.Eventually(c, "the old runner to leave", func() bool { return !before[0].Alive() })
 	open()
-	if got := job.Wait().OK().Stdout; !strings.HasSuffix(got, "99\n100\n101\n") {
+	if got := c.w.Motor("attach", first.JobID()).OK().Stdout; !strings.HasSuffix(got, "99\n100\n101\n") {
 		c.Errorf("the job printed %q", got)
 	}
 }
@@ -308,10 +311,13 @@ func windowsUpgrade(c windowsCase) {
 func windowsModule(c windowsCase) {
 	w := c.w
 	cortex := w.SetUpCortex(daemon.Options{})
-	cortex.StartModule(`"admit_direct_exec": true, "advertise_extensions": true, "windows_runner_instance": "windows",
-		"windows_runner_state_root": "` + w.Server.Path("windows") + `"`)
-	cortex.AwaitHealth("")
-	aft := cortex.Bind(daemon.AFT())
+	start := func() *daemon.Caller {
+		cortex.StartModule(`"admit_direct_exec": true, "advertise_extensions": true, "windows_runner_instance": "windows",
+			"windows_runner_state_root": "` + w.Server.Path("windows") + `"`)
+		cortex.AwaitHealth("")
+		return cortex.Bind(daemon.AFT())
+	}
+	aft := start()
 	submit := func(command string) *daemon.Stream {
 		job := w.Job(command)
 		job.Platform = new(contract.Windows)
@@ -319,7 +325,7 @@ func windowsModule(c windowsCase) {
 	}
 	submit("echo ran").Refused(contract.PlatformUnsupported, "") // The instance is a Linux runner until it relays.
 	w.ConfigureRunner(`"instances": {"windows": {"relay_host": "` + wineHost + `"}}`)
-	w.Kill(world.Runner)
+	aft = start()
 
 	w.Write(testrig.Files{"tracked.txt": "relayed"})
 	got := submit("project.test.exe && exit 1000").Wait()
@@ -334,7 +340,7 @@ func windowsModule(c windowsCase) {
 	stream := submit("probe tree 1")
 	id := stream.Await("grown").Accepted.JobID
 	stream.Detach()
-	w.Kill(world.SSH)
+	aft = start() // Only the stored job now says where it is.
 	if status := daemon.Reply[contract.JobStatus](aft, aboutJob(contract.OpStatus, id)); status.State != contract.StateRunning {
 		c.Errorf("the job is %+v", status)
 	}

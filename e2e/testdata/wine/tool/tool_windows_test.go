@@ -99,8 +99,10 @@ func probe(action string, args []string) {
 		fmt.Fprint(os.Stderr, "copied")
 	case "console":
 		var screen windows.ConsoleScreenBufferInfo
-		must(0, windows.GetConsoleScreenBufferInfo(windows.Stdout, &screen))
-		fmt.Printf("width=%d\n", screen.Size.X)
+		// Wine 8 attaches a process to its pseudoconsole, but does not make that its stdout.
+		console := must(os.OpenFile("CONOUT$", os.O_RDWR, 0))
+		must(0, windows.GetConsoleScreenBufferInfo(windows.Handle(console.Fd()), &screen))
+		fmt.Fprintf(console, "width=%d\n", screen.Size.X)
 	case "serve":
 		listener := must(net.Listen("tcp", "127.0.0.1:"+args[0]))
 		fmt.Println("listening")
