@@ -135,7 +135,7 @@ func echo(conn *wire.Conn) (string, error) {
 }
 
 // refused checks that Open fails in the given way, and that the detail holds each of the phrases.
-func refused(t *testing.T, l *Link, stage Stage, permanent bool, phrases ...string) *Error {
+func refused(t *testing.T, l *Link, stage Stage, permanent bool, phrases ...string) Error {
 	t.Helper()
 	_, _, err := l.Open(t.Context(), nil)
 	e, ok := errors.AsType[*Error](err)
@@ -147,5 +147,5 @@ func refused(t *testing.T, l *Link, stage Stage, permanent bool, phrases ...stri
 			t.Errorf("%q is missing from: %s", phrase, e.Detail)
 		}
 	}
-	return e
+	return *e
 }

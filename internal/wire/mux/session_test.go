@@ -30,8 +30,9 @@ type wire struct {
 }
 
 func (w *wire) Write(b []byte) (int, error) {
+	lost := w.lost.Load()
 	w.writes.Add(1)
-	if w.lost.Load() {
+	if lost {
 		return len(b), nil
 	}
 	return w.File.Write(b)
@@ -186,6 +187,7 @@ func TestCloseUnblocksBothEnds(t *testing.T) {
 func TestStalledReadersHoldBoundedMemoryAndDelayNobody(t *testing.T) {
 	const stalled = 56
 	p := newPair(t, never)
+	testrig.Eventually(t, "the first ping", func() bool { return p.client.roundTrip.Load() != 0 })
 	p.client.roundTrip.Store(int64(time.Minute)) // Every lap is quick, so every window wants to grow.
 	var writers sync.WaitGroup
 	var nears []*stream
