@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -221,7 +222,7 @@ func TestAReaderHoldsTheJobBackAndNoReaderDoesNot(t *testing.T) {
 	total, last := 0, ""
 	for first := true; ; first = false {
 		chunk, err := replay.Next(t.Context())
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		}
 		testrig.Check(t, err)
