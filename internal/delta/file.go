@@ -12,7 +12,7 @@ import (
 	"github.com/restic/chunker"
 )
 
-// MinSize is the size from which a file is worth a delta, which may cost a round trip.
+// MinSize is the size from which a file is worth a delta.
 const MinSize = 256 << 10
 
 const (
@@ -29,10 +29,15 @@ type Signature struct {
 	Chunks []byte
 }
 
-// Sign computes the signature of a file of the given size. Chunks grow with the square root of the size, which
-// balances the signature against the bytes that an edit drags along.
+// Nothing is the signature of an empty base, for a file of the given size. Chunks grow with the square root of the
+// size, which balances the signature against the bytes that an edit drags along.
+func Nothing(size int64) Signature {
+	return Signature{Bits: uint8(min(max(bits.Len64(uint64(size))/2, minBits), maxBits))}
+}
+
+// Sign computes the signature of a file of the given size.
 func Sign(size int64, body io.WriterTo) (Signature, error) {
-	s := newSplitter(uint8(min(max(bits.Len64(uint64(size))/2, minBits), maxBits)), func(chunk, []byte) error { return nil })
+	s := newSplitter(Nothing(size).Bits, func(chunk, []byte) error { return nil })
 	if _, err := body.WriteTo(s); err != nil {
 		return Signature{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -25,6 +26,10 @@ const (
 	// maxUnasked is the most content that is sent on the mere chance that the runner lacks it. Past that, a round trip
 	// to ask costs less than being wrong.
 	maxUnasked = 4 << 20
+	// askSize is the size from which an edited file is worth a round trip for the signature of its old version.
+	askSize = 1 << 20
+	// lastWords is how long a runner is given to say why it has stopped reading.
+	lastWords = 5 * time.Second
 )
 
 // Options describe one upload.
@@ -154,7 +159,14 @@ func (u *upload) run(ctx context.Context) (wire.Frame, error) {
 			return wire.Frame{}, errors.Join(writeErr, context.Cause(ctx))
 		}
 		// After a failed write the runner's last words, if any, say more than the error does.
-		got := <-replies
+		var got reply
+		if writeErr == nil {
+			got = <-replies
+		} else {
+			giveUp := time.AfterFunc(lastWords, func() { _ = u.conn.Close() })
+			got = <-replies
+			giveUp.Stop()
+		}
 		if got.err != nil {
 			return wire.Frame{}, errors.Join(writeErr, got.err)
 		}
@@ -267,7 +279,11 @@ func (r *root) choose(listing []tree.Change) []tree.Change {
 				return false
 			}
 			if old, _ := r.base.Lookup(c.Path); old.Size >= delta.MinSize/2 {
-				return true // the runner will ask for it, with a signature
+				if c.Size >= askSize {
+					return true // the runner will ask for it, with a signature
+				}
+				// It goes whole, and leaves a signature for the next edit.
+				r.signatures[c.Path] = wire.Signature{Signature: delta.Nothing(c.Size)}
 			}
 		}
 		size += c.Size

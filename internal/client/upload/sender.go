@@ -231,6 +231,9 @@ func (s *sender) sendLarge(ctx context.Context, p parcel, b *buffers) error {
 	if signed {
 		p.root.belief.remember(c, signature)
 	}
+	if len(out.extents) == 1 && out.extents[0].Blob == c.ID {
+		return nil // it went as one piece
+	}
 	return s.lanes.writeRecipe(wire.Recipe{Root: p.index, ID: c.ID, Extents: out.extents})
 }
 

@@ -20,6 +20,8 @@ const (
 	taskLife = 24 * time.Hour
 	// restAfter is how long a workspace or repository may be idle before it gives up its memory and watches.
 	restAfter = 30 * time.Minute
+	// historyMargin is more than the error in the time at which history was last used.
+	historyMargin = 2 * time.Hour
 	// A file of the content store is compacted when this share of it is waste: usually, and when disk is short.
 	usualWaste, urgentWaste = 0.5, 0.1
 )
@@ -49,7 +51,8 @@ func refuseFull(free, floor uint64) error {
 // recently used first. It costs one system call when there is room.
 func (s *Store) MakeRoom() error { return s.makeRoom(0) }
 
-// makeRoom also tries to leave room for so many bytes, but refuses only below the floor: the files may replace others.
+// makeRoom also tries to leave room for so many bytes. That is an estimate from above, so it refuses only below the
+// floor, or at once and with nothing removed if no eviction could help.
 func (s *Store) makeRoom(incoming uint64) error {
 	roomy := func() bool {
 		free, floor, err := s.measure()
@@ -57,6 +60,10 @@ func (s *Store) makeRoom(incoming uint64) error {
 	}
 	if roomy() {
 		return nil
+	}
+	if _, size, err := s.space(s.opts.Root); err == nil && incoming/2 > size {
+		free, floor, _ := s.measure()
+		return refuseFull(free, floor)
 	}
 	s.cleaning.Lock()
 	defer s.cleaning.Unlock()
@@ -178,7 +185,7 @@ func (s *Store) discardOrphans() {
 	s.mu.Lock()
 	for _, sl := range s.slots {
 		if sl.manifest != nil {
-			idle = max(idle, time.Since(sl.used)+time.Minute)
+			idle = max(idle, time.Since(sl.used)+historyMargin)
 		}
 	}
 	s.mu.Unlock()

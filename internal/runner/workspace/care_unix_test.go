@@ -154,3 +154,16 @@ func TestJobsAndCollectionAtOnce(t *testing.T) {
 	close(stop)
 	cleaner.Wait()
 }
+
+func TestCheckoutLargerThanTheDiskEvictsNothing(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, testrig.Files{"a": "a"})
+	p.shrink(1 << 20)
+	idle := p.sync()
+	p.Checkout = p.Worktree("large")
+	p.Write(testrig.Files{"large": noise(1, 2<<20)})
+	_, err := p.upload()
+	if expectRefusal(t, err, contract.RunnerDiskFull); !exists(idle) {
+		t.Error("a workspace was removed for nothing")
+	}
+}

@@ -209,6 +209,9 @@ func (r *reception) takeOffer(frame wire.Frame) error {
 			incoming += uint64(c.Size)
 		}
 	}
+	if old, _ := r.store.manifestOf(r.slot); old == nil && r.roots[0].tree != nil {
+		incoming += uint64(r.roots[0].tree.Bytes)
+	}
 	if offer.ForceMismatch {
 		r.roots[0].declared = tree.ID{}
 	}

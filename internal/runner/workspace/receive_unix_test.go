@@ -229,3 +229,16 @@ func TestChangedFileInALargeUploadIsFoundByTheRunner(t *testing.T) {
 	p.sync()
 	p.expectCost(3, 9<<20)
 }
+
+func TestMiddlingFileNeverCostsARoundTrip(t *testing.T) {
+	t.Parallel()
+	file := noise(1, 400<<10)
+	p := newPair(t, testrig.Files{"file": file})
+	p.sync()
+	for _, bytes := range []int64{410 << 10, 24 << 10, 24 << 10} {
+		file += "more"
+		p.Write(testrig.Files{"file": file})
+		p.sync()
+		p.expectCost(1, bytes)
+	}
+}
