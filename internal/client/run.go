@@ -222,6 +222,7 @@ func (r *run) upload(ctx context.Context, s *stream) (wire.Frame, error) {
 	sent, err := upload.Send(ctx, s.Conn, r.remote.belief(r.ledger), upload.Options{
 		Snapshot:      r.snapshot,
 		Recapture:     r.capture,
+		Stream:        r.remote.link.OpenBulk,
 		ForceMismatch: cfg.InjectTreeHashMismatch,
 		Progress: func(done, total int64) {
 			r.notify(wire.Notice{Phase: wire.PhaseUpload, Text: "uploading", Done: done, Total: total})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"syscall"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/runner/ledger"
@@ -142,6 +143,8 @@ func (r *Runner) endUnstarted(j *job, record ledger.Record, cause error) {
 		terminal = contract.NotRun(record.JobID, contract.Cancelled)
 	case errors.Is(cause, errLeaving):
 		terminal = lostToRestart(record.JobID)
+	case errors.Is(cause, syscall.ENOSPC):
+		terminal = contract.AsRefusal(fmt.Errorf("%w; free some disk on the runner", cause), contract.RunnerDiskFull).Terminal(record.JobID)
 	default:
 		terminal = contract.AsRefusal(cause, contract.WorkspaceSetupFailed).Terminal(record.JobID)
 	}

@@ -3,7 +3,6 @@ package runner
 import (
 	"errors"
 	"fmt"
-	"syscall"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/fault"
@@ -14,7 +13,7 @@ import (
 // recorded reports whether the job belongs in the ledger. What runs no caller's command may run twice.
 func (j *job) recorded() bool { return !j.submit.Job.Prepare && !j.background }
 
-// store makes a job's record durable. Its error is a refusal.
+// store makes a job's record durable.
 func (r *Runner) store(j *job, record ledger.Record) error {
 	if !j.recorded() {
 		return nil
@@ -23,13 +22,10 @@ func (r *Runner) store(j *job, record ledger.Record) error {
 	if err == nil {
 		err = r.ledger.Sync()
 	}
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, syscall.ENOSPC):
-		return &contract.Refusal{Reason: contract.RunnerDiskFull, Detail: fmt.Sprintf("the job cannot be recorded: %v; free some disk on the runner", err)}
+	if err != nil {
+		return fmt.Errorf("the job cannot be recorded: %w", err)
 	}
-	return fmt.Errorf("the job cannot be recorded: %w", err)
+	return nil
 }
 
 // end records how a job ended, tells its watchers and lets go of it.
