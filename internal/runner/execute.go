@@ -145,6 +145,7 @@ func (x *execution) launch(ready *supervisor.Ready, head string) (*supervisor.Pr
 	job := x.submit.Job
 	turn, _ := x.ticket.State()
 	x.record.Started = &wire.Started{QueueWaitMS: uint64(turn.Waited.Milliseconds()), StartedAtMS: uint64(fault.Now().UnixMilli())}
+	x.record.Started.PathMapping = x.workspace.PathMapping()
 	return ready.StartAfter(supervisor.Command{
 		JobDir: x.r.jobDir(x.record.JobID), Script: job.Command, Dir: x.submit.Cwd,
 		Env:     slices.Concat([]string{"CK_REMOTE_SOURCE_COMMIT=" + head}, x.equipment.Env, job.Env),
