@@ -172,7 +172,7 @@ func TestHistoryStopsAtItsBudget(t *testing.T) {
 	gitLocally(t, w, w.Dir, "set -e\n"+gitHelpers+"for i in 1 2 3 4 5 6; do "+gitNoise+" >big; commit $i; done")
 	const which = `git log --format=%s | xargs; for i in 0 1 2 3 4 5; do git show HEAD~$i:big >/dev/null 2>&1 && printf y || printf n; done`
 	w.Run(which).Prints("6 5 4 3 2 1 first\nyyynnn")
-	w.Run("git show HEAD~4:big").Expect(128).Says("fatal")
+	w.Run("git show HEAD~4:big").Expect(128).Says("fatal: bad object HEAD~4:big")
 
 	// A commit that arrived without its files gets them when it is checked out.
 	w.Git("checkout", "-q", "HEAD~4")

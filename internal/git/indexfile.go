@@ -168,7 +168,8 @@ func joinSplit(f tree.Format, top []Entry, link []byte, read func(string) ([]byt
 		return nil, err
 	}
 	var deleted, replaced []int
-	if bitmaps, ok := link[f.Size():], true; len(bitmaps) > 0 {
+	if bitmaps := link[f.Size():]; len(bitmaps) > 0 {
+		var ok bool
 		if deleted, bitmaps, ok = decodeBitmap(bitmaps, len(shared)); ok {
 			replaced, _, ok = decodeBitmap(bitmaps, len(shared))
 		}

@@ -19,7 +19,7 @@ import (
 // Objects reads a repository's objects from a scratch repository that borrows
 // them. There git has no remote to fetch from, no grafts, no replace refs and no
 // setting of the user's, and what it writes is not in the user's .git.
-// It is for one goroutine.
+// Read and Sizes are for one goroutine at a time.
 type Objects struct {
 	format  tree.Format
 	scratch string
@@ -86,8 +86,8 @@ func (o *Objects) lines(prefix string, ids []tree.ID) (out []byte) {
 type Commit struct{ ID, Tree tree.ID }
 
 // Commits lists, newest first, the commits that tips reach and known do not,
-// and the boundary: those of their parents that known reach. IDs that the
-// repository lacks are passed over.
+// and the boundary: those of their parents that known reach. Tags are followed;
+// trees, blobs and IDs that the repository lacks are passed over.
 func (o *Objects) Commits(ctx context.Context, tips, known []tree.ID) (commits, boundary []Commit, err error) {
 	cmd := o.command(ctx, "rev-list", "--ignore-missing", "--boundary", "--format=%T", "--stdin")
 	out, err := run(cmd, "rev-list", bytes.NewReader(append(o.lines("", tips), o.lines("^", known)...)))

@@ -61,6 +61,9 @@ func revParse(ctx context.Context, dir string, questions ...string) ([]string, e
 		return nil, err
 	}
 	text := strings.TrimSuffix(string(out), "\n")
+	if strings.HasPrefix(text, "--path-format") { // rev-parse echoes what it does not know
+		return nil, errors.New("this git is too old; install git 2.31 or later")
+	}
 	if len(questions) == 1 {
 		return []string{text}, nil
 	}

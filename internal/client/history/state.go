@@ -138,7 +138,8 @@ func (t *Tracker) captureCommit(ctx context.Context, in Input) (*State, error) {
 		return nil, err
 	}
 	state := State{Path: t.path, repo: t.repo, budget: in.Budget}
-	if state.layout, err = t.readLayout(ctx, config, &git.Stamps{}, in.Commit); err != nil {
+	// Another tracker, so that this one's stamps still describe its own state.
+	if state.layout, err = NewTracker(t.repo, t.path).readLayout(ctx, config, &git.Stamps{}, in.Commit); err != nil {
 		return nil, err
 	}
 	if state.index, err = t.repo.IndexOf(ctx, in.Commit); err != nil {

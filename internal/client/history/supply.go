@@ -1,10 +1,13 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cortexkit/ck-motor/internal/git"
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -90,14 +93,23 @@ func (s *State) supply(ctx context.Context, update *wire.GitUpdate, dir *tree.Di
 
 // choose goes from what the job cannot do without to what the budget may leave out.
 func (s *selection) choose(ctx context.Context, fresh []tree.ID, held wire.GitHeld, headLacking bool, staged []wire.GitEntry) error {
+	// Starting git is most of what a commit costs, so the two processes run side by side.
+	var commits, boundary []git.Commit
+	var listing errgroup.Group
+	if len(fresh) > 0 {
+		listing.Go(func() (err error) {
+			commits, boundary, err = s.objects.Commits(ctx, fresh, held.Tips)
+			return err
+		})
+	}
 	head, err := s.headTree(ctx)
-	if err != nil {
+	if err == nil {
+		err = s.chooseTips(ctx, fresh)
+	}
+	if err := cmp.Or(err, listing.Wait()); err != nil {
 		return err
 	}
-	commits, boundary, err := s.chooseCommits(ctx, fresh, held)
-	if err != nil {
-		return err
-	}
+	s.chooseCommits(commits, boundary, held)
 	// Where held commits may have gaps, only the whole ones can stand in for parts of HEAD.
 	trusted := treesOf(boundary)
 	if held.Partial {
@@ -154,24 +166,21 @@ func (s *selection) headTree(ctx context.Context) (tree.ID, error) {
 	return trees[0], nil
 }
 
-// chooseCommits takes the tags and commits that fresh tips reach, and what a
-// replace ref may name besides. A tip that the caller lacks is passed over.
-func (s *selection) chooseCommits(ctx context.Context, fresh []tree.ID, held wire.GitHeld) (commits, boundary []git.Commit, err error) {
+// chooseTips takes the tags among the tips, and the trees and blobs that a
+// replace ref may name. A tip that the caller lacks is passed over.
+func (s *selection) chooseTips(ctx context.Context, fresh []tree.ID) error {
 	ends, err := peel(ctx, s.state.repo.Format, s.objects, fresh, func(tag tree.ID) { s.take(git.Named{ID: tag}) })
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	var tips []tree.ID
 	var trees, blobs []node
 	for i, end := range ends {
 		switch end.kind {
 		case "":
 			continue
-		case "commit":
-			tips = append(tips, end.id)
 		case "tree":
 			trees = append(trees, node{Named: git.Named{ID: end.id}})
-		default:
+		case "blob":
 			blobs = append(blobs, node{Named: git.Named{ID: end.id}})
 		}
 		if end.kind == "commit" && end.id == fresh[i] {
@@ -180,12 +189,10 @@ func (s *selection) chooseCommits(ctx context.Context, fresh []tree.ID, held wir
 			s.gain.Named = append(s.gain.Named, fresh[i])
 		}
 	}
-	if err := s.require(ctx, trees, blobs); err != nil || len(tips) == 0 {
-		return nil, nil, err
-	}
-	if commits, boundary, err = s.objects.Commits(ctx, tips, held.Tips); err != nil {
-		return nil, nil, err
-	}
+	return s.require(ctx, trees, blobs)
+}
+
+func (s *selection) chooseCommits(commits, boundary []git.Commit, held wire.GitHeld) {
 	shallow, old := setOf(s.state.shallow), setOf(held.Tips)
 	for _, commit := range commits {
 		s.take(git.Named{ID: commit.ID})
@@ -198,7 +205,6 @@ func (s *selection) chooseCommits(ctx context.Context, fresh []tree.ID, held wir
 			s.gain.Passed = append(s.gain.Passed, commit.ID)
 		}
 	}
-	return commits, boundary, nil
 }
 
 // chooseStaged takes the objects of index entries, unless HEAD has them.
