@@ -172,12 +172,12 @@ func TestHistoryStopsAtItsBudget(t *testing.T) {
 	gitLocally(t, w, w.Dir, "set -e\n"+gitHelpers+"for i in 1 2 3 4 5 6; do "+gitNoise+" >big; commit $i; done")
 	const which = `git log --format=%s | xargs; for i in 0 1 2 3 4 5; do git show HEAD~$i:big >/dev/null 2>&1 && printf y || printf n; done`
 	w.Run(which).Prints("6 5 4 3 2 1 first\nyyynnn")
-	w.Run("git show HEAD~4:big").Expect(128).Says("fatal: bad object HEAD~4:big")
+	w.Run("git show HEAD~4:big").Expect(128).Says("history-that-motor-did-not-send")
 
 	// A commit that arrived without its files gets them when it is checked out.
 	w.Git("checkout", "-q", "HEAD~4")
 	w.Write(testrig.Files{"big": "edited"})
-	w.Run("git status --short; git show HEAD:big | wc -c").Prints(" M big\n1048576\n")
+	w.Run("exec 2>&1; git status --short; git show HEAD:big | wc -c; git remote; git commit -qam job").Prints(" M big\n1048576\n")
 
 	w.Git("checkout", "-qf", "main")
 	w.Configure(`"history_budget": "8MiB"`)
@@ -191,7 +191,7 @@ func TestPartialCloneIsNeverFetchedInto(t *testing.T) {
 		scope := testrig.TempDir(t)
 		dir := filepath.Join(scope, "app")
 		gitLocally(t, w, scope, fmt.Sprintf("set -e\n%smkdir app; cd app; origin; git clone -q --sparse --filter=%s file://$PWD/../origin .", gitHelpers, filter))
-		const questions = "git status; git diff; git log --format=%H; git describe"
+		const questions = "exec 2>&1; git status; git diff; git log --format=%H; git describe"
 		gitAgrees(t, w, scope, dir, questions, "")
 		w.In(dir).Run("git show v1:a").Expect(128)
 		gitLocally(t, w, dir, "git sparse-checkout set dir; echo edited >>dir/b")

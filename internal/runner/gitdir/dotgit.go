@@ -159,7 +159,7 @@ func layout(s *state, objects string) map[string]*item {
 	}
 	for _, file := range s.files {
 		if file.Name == "config" {
-			file.Content += runnerConfig(s.Format)
+			file.Content += runnerConfig(s)
 		}
 		if tree.CheckPath(file.Name) == nil && holdable(file.Name) {
 			add(file.Name, item{content: file.Content})
@@ -197,8 +197,12 @@ func holdable(name string) bool {
 }
 
 // runnerConfig follows the caller's settings, and so overrides them.
-func runnerConfig(f tree.Format) string {
-	config := git.FormatConfig(f) + "[core]\n\tbare = false\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
+func runnerConfig(s *state) string {
+	config := git.FormatConfig(s.Format) + "[core]\n\tbare = false\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
+	if s.partial {
+		// Git tries to fetch a missing object from this path, and so names it. Else it may say that the file never existed.
+		config += "[extensions]\n\tpartialclone = history-that-motor-did-not-send\n"
+	}
 	if runtime.GOOS == "windows" {
 		config += "[core]\n\tfilemode = false\n\tcheckstat = minimal\n\tlongpaths = true\n"
 	}

@@ -140,7 +140,7 @@ func (r *Reception) apply(update wire.GitUpdate) error {
 		}
 	}
 	next := &state{
-		GitRepo: offered, serial: update.Serial, head: update.Head, files: update.Files.Apply(base.files),
+		GitRepo: offered, serial: update.Serial, partial: update.Gain.Partial, head: update.Head, files: update.Files.Apply(base.files),
 		refs: update.Refs.Apply(base.refs), exceptions: update.Index.Apply(base.exceptions),
 	}
 	r.last = &change{state: next, gain: update.Gain, reuse: update.Reuse, bases: update.Bases, objects: update.Objects}

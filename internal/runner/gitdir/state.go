@@ -30,6 +30,8 @@ type state struct {
 	head   tree.ID
 	files  []wire.GitFile
 	refs   []wire.GitRef
+	// partial is set if some older trees or blobs did not come.
+	partial bool
 	// The index is the files of dir, which is from the snapshot that the state came with, but for exceptions.
 	dir        *tree.Dir
 	exceptions []wire.GitEntry
