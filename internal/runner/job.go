@@ -103,6 +103,10 @@ func (j *job) await(ctx context.Context, reached func(progress) bool) (progress,
 
 func (p progress) finished() bool { return p.Finished != nil }
 
+func (p progress) endedAs(outcome contract.OutcomeType) bool {
+	return p.finished() && p.Finished.Terminal.Outcome.Type == outcome
+}
+
 // decided reports whether the job has started, or is sure never to.
 func (p progress) decided() bool { return p.process != nil || p.finished() }
 
@@ -118,7 +122,7 @@ func (j *job) cancel(ctx context.Context) error {
 
 func (p progress) state() contract.JobState {
 	switch {
-	case p.finished() && p.Finished.Terminal.Outcome.Type == contract.OutcomeUnknown:
+	case p.endedAs(contract.OutcomeUnknown), p.endedAs(contract.HistoryExpired):
 		return contract.StateLost
 	case p.finished() && p.Started == nil:
 		return contract.StateTombstone

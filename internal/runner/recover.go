@@ -8,20 +8,19 @@ import (
 )
 
 // recover settles the jobs that the last runner left unfinished: it adopts those that started and ends the rest.
-// A damaged ledger may have lost a start, so it proves no refusal.
 func (r *Runner) recover(damaged bool) error {
+	if damaged {
+		r.log.Error("the ledger was damaged; jobs that it may have lost are outcome_unknown")
+	}
 	for _, jobID := range r.ledger.Unfinished() {
 		record, err := r.ledger.Get(jobID)
 		if err != nil {
 			return err
 		}
 		j := newJob(r.life, wire.Submit{JobID: jobID}, *record)
-		switch {
-		case record.Started != nil:
+		if record.Started != nil {
 			r.adopt(j, *record)
-		case damaged:
-			r.end(j, *record, wire.Finished{Terminal: contract.NotRun(jobID, contract.OutcomeUnknown)})
-		default:
+		} else {
 			r.endUnstarted(j, *record, errLeaving)
 		}
 	}

@@ -27,6 +27,9 @@ func (r *Runner) stream(ctx context.Context, conn *wire.Conn, j *job, how wire.A
 	})
 
 	if err := r.tell(ctx, conn, j, how.FromSeq); err != nil {
+		if ctx.Err() == nil {
+			_ = conn.Send(wire.Fail(err)) // the stream itself may be what failed
+		}
 		return errors.Join(err, conn.Close())
 	}
 	return nil // once the client, having read it all, closes the stream

@@ -47,7 +47,8 @@ type entry struct {
 }
 
 // Open loads the ledger at path, or makes one. A damaged ledger keeps the records that can be read, and takes a new
-// identity so that it never vouches for a job that it may have lost; Open then reports damaged.
+// identity so that it never vouches for a job that it may have lost; Open then reports damaged. A job whose start it may
+// have lost ends as unknown in the same write.
 func Open(path string) (l *Ledger, damaged bool, err error) {
 	l = &Ledger{path: path, index: map[string]entry{}}
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
@@ -57,6 +58,9 @@ func Open(path string) (l *Ledger, damaged bool, err error) {
 	}
 	if err == nil && l.header.Version > formatVersion {
 		err = fmt.Errorf("it has format %d, which needs a newer motor", l.header.Version)
+	}
+	if err == nil && damaged {
+		err = l.doubtUnstarted()
 	}
 	if errors.Is(err, fs.ErrNotExist) || err == nil && (damaged || l.header.Identity == "") {
 		l.header = header{formatVersion, rand.Text(), fault.Now().UnixMilli(), l.header.Horizons}
@@ -72,6 +76,27 @@ func Open(path string) (l *Ledger, damaged bool, err error) {
 		l.header.Horizons = map[string]int64{}
 	}
 	return l, damaged, nil
+}
+
+// doubtUnstarted ends, in memory, the jobs that have neither a start nor an end on record.
+func (l *Ledger) doubtUnstarted() error {
+	for _, id := range l.Unfinished() {
+		r, err := l.Get(id)
+		if err != nil {
+			return err
+		}
+		if r.Started != nil {
+			continue
+		}
+		r.Finished, r.EndedMS = &wire.Finished{Terminal: contract.NotRun(id, contract.OutcomeUnknown)}, fault.Now().UnixMilli()
+		e := l.index[id]
+		e.endedMS = r.EndedMS
+		if e.unwritten, err = wire.Marshal(r); err != nil {
+			return err
+		}
+		l.index[id] = e
+	}
+	return nil
 }
 
 func (l *Ledger) load(encoded []byte, at span) error {
@@ -197,17 +222,23 @@ func (l *Ledger) Ended(client string) []string {
 }
 
 func (l *Ledger) list(keep func(entry) bool) []string {
+	type row struct {
+		id      string
+		endedMS int64
+	}
+	var rows []row
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	var ids []string
 	for id, e := range l.index {
 		if keep(e) {
-			ids = append(ids, id)
+			rows = append(rows, row{id, e.endedMS})
 		}
 	}
-	slices.SortFunc(ids, func(a, b string) int {
-		return cmp.Or(cmp.Compare(l.index[b].endedMS, l.index[a].endedMS), cmp.Compare(b, a))
-	})
+	l.mu.Unlock() // No job's start waits for the sort.
+	slices.SortFunc(rows, func(a, b row) int { return cmp.Or(cmp.Compare(b.endedMS, a.endedMS), cmp.Compare(b.id, a.id)) })
+	ids := make([]string, len(rows))
+	for i, r := range rows {
+		ids[i] = r.id
+	}
 	return ids
 }
 

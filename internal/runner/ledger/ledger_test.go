@@ -74,6 +74,23 @@ func TestDamageChangesTheIdentityAndKeepsWhatCanBeRead(t *testing.T) {
 	open(t, path, false)
 }
 
+func TestAJobWhoseStartIsLostToDamageStaysUnknown(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "ledger")
+	l := open(t, path, false)
+	r := put(t, l, Record{JobID: contract.NewJobID(time.Now()), Client: "c", Accepted: &wire.Accepted{}})
+	r.Started = &wire.Started{}
+	put(t, l, r)
+	if _, err := l.file.WriteAt([]byte("?"), l.index[r.JobID].at.offset+5); err != nil {
+		t.Fatal(err)
+	}
+	_ = l.Close()
+	_ = open(t, path, true).Close() // The runner that found the damage does nothing more.
+	got, err := open(t, path, false).Get(r.JobID)
+	if err != nil || got.Finished == nil || got.Finished.Terminal.Outcome.Type != contract.OutcomeUnknown {
+		t.Errorf("%+v: %v", got, err)
+	}
+}
+
 func TestExpiredIDsAreNeverNewAgain(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "ledger")
 	l := open(t, path, false)

@@ -137,7 +137,8 @@ func (t *Ticket) Wait(ctx context.Context, waiting func(text string)) error {
 		}
 		switch d, _ := t.State(); d.Verdict {
 		case Start:
-			return nil
+			// A runner that leaves gives up the tickets of jobs that run on, so their workspaces only seem free.
+			return context.Cause(ctx)
 		case Expire:
 			return &contract.Refusal{Reason: contract.QueueWaitExceeded, Detail: fmt.Sprintf("waiting_on=%s; %s", d.Cause, d.Text)}
 		default:
