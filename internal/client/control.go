@@ -14,6 +14,10 @@ const (
 	cancelPatience = 3 * time.Second
 	// queryPatience bounds a question about a job. Callers of the daemon give up after 30 s.
 	queryPatience = 20 * time.Second
+	// A cancellation is sent again until its job is resendAge old, and for resendAtLeast in any case. So a runner that
+	// is gone for good is not called, nor the process kept, for ever.
+	resendAge     = 7 * 24 * time.Hour
+	resendAtLeast = 10 * time.Minute
 )
 
 // Cancel stores the wish to stop a job and tells the runner, now or as soon as it can be reached, after a restart too.
@@ -63,7 +67,8 @@ func (c *Client) sendCancel(ctx context.Context, where whereabouts) error {
 	return err
 }
 
-// resendCancel keeps sending a job's cancellation until the runner has it or the client closes.
+// resendCancel keeps sending a job's cancellation until the runner has it. If it gives up, or the client closes,
+// the wish stays stored for the next attach or the next process.
 func (c *Client) resendCancel(ticket Ticket) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -82,8 +87,10 @@ func (c *Client) resendCancel(ticket Ticket) {
 			c.opts.Log.Warn("cannot cancel a job", "job", ticket.JobID, "error", err)
 			return
 		}
-		for pause := (backoff{time.Second, 30 * time.Second}); c.sendCancel(c.life, where) != nil; {
-			if pause.wait(c.life) != nil {
+		ctx, stop := context.WithTimeout(c.life, max(resendAtLeast, resendAge-where.origin().Age))
+		defer stop()
+		for pause := (backoff{time.Second, 30 * time.Second}); c.sendCancel(ctx, where) != nil; {
+			if pause.wait(ctx) != nil {
 				return
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cortexkit/ck-motor/internal/client/link"
 	"github.com/cortexkit/ck-motor/internal/client/state"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/wire"
@@ -31,7 +30,12 @@ type follower struct {
 	abandoned *contract.Refusal
 
 	next    uint64 // the sequence number that the caller needs next
-	contact bool   // whether the runner has spoken on the latest connection
+	contact bool   // whether the runner has spoken on the latest connection, and to some purpose
+	// failed says that the runner has answered with a Failure since the last output.
+	failed bool
+	// resumed says that a connection was lost, and started is when the job's start was heard of.
+	resumed bool
+	started time.Time
 	result  Result
 
 	emitting sync.Mutex
@@ -55,8 +59,8 @@ func (c *Client) Attach(ctx context.Context, ticket Ticket, fromSeq uint64, to L
 	c.remember(ticket, (*state.Job).Retain)
 	err = f.attach(ctx)
 	// A person who asks is told at once of a fault that waiting will not mend.
-	if failure, ok := errors.AsType[*link.Error](err); ok && failure.Permanent && to.Patience > 0 && ticket.Ledger == "" {
-		return errors.New(failure.Detail)
+	if permanent(err) && to.Patience > 0 && ticket.Ledger == "" {
+		return errors.New(err.Error())
 	}
 	return f.follow(ctx, err)
 }
@@ -66,9 +70,10 @@ func (f *follower) follow(ctx context.Context, broken error) error {
 	var pause backoff
 	var lost time.Time
 	for broken != nil {
-		switch {
-		case f.detached != nil:
-			return f.detached
+		f.resumed = true
+		switch detached := f.gone(); {
+		case detached != nil:
+			return detached
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case f.unrecorded:
@@ -151,7 +156,7 @@ func (f *follower) handle(frame wire.Frame) (over bool, err error) {
 		if err != nil || chunk.Seq < f.next {
 			return false, err
 		}
-		f.next = chunk.Seq + 1
+		f.next, f.failed = chunk.Seq+1, false
 		return false, f.emit(Event{Output: &chunk})
 	case wire.KindAccepted:
 		var accepted wire.Accepted
@@ -164,7 +169,8 @@ func (f *follower) handle(frame wire.Frame) (over bool, err error) {
 		if err := frame.Decode(&started); err != nil || f.next > 0 {
 			return false, err
 		}
-		f.next = 1
+		// Without its monotonic reading, the time counts a laptop's sleep.
+		f.next, f.started = 1, time.Now().Round(0)
 		return false, f.emit(Event{Started: (*contract.Started)(&started)})
 	case wire.KindNotice:
 		var notice wire.Notice
@@ -179,6 +185,10 @@ func (f *follower) handle(frame wire.Frame) (over bool, err error) {
 		}
 		f.feeder.acknowledge(ack.Offset)
 		return false, nil
+	case wire.KindFailure:
+		// A runner that fails at the same place each time must use up the caller's patience, as a silent one does.
+		f.contact, f.failed = f.contact && !f.failed, true
+		fallthrough
 	default:
 		if err := frame.Decode(&f.result.Finished); err != nil {
 			return false, err
@@ -228,6 +238,13 @@ func (f *follower) emit(event Event) error {
 	if f.detached == nil {
 		f.detached = f.to.Emit(event)
 	}
+	return f.detached
+}
+
+// gone returns the error with which the caller left, if it has.
+func (f *follower) gone() error {
+	f.emitting.Lock()
+	defer f.emitting.Unlock()
 	return f.detached
 }
 

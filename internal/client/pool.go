@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -70,7 +71,7 @@ func (r *run) takeUp(ctx context.Context, lease *fleet.Lease) (*stream, error) {
 		return nil, errors.New(lease.Node.Closed)
 	}
 	r.target.Host = lease.Node.Host
-	r.remote = r.c.remote(r.target)
+	r.remote = r.c.node(r.target)
 	if lease.Fresh {
 		if _, err := ask[wire.Done](ctx, r.remote, wire.Lease{Token: lease.Token}); err != nil {
 			return nil, err
@@ -121,6 +122,8 @@ func (r *run) leavePool() {
 		r.lease.Release(fleet.Unfit)
 	case outcome == "":
 		r.lease.Release(fleet.Detached)
+	case r.resumed || !r.started.IsZero() && time.Since(r.started)-time.Duration(r.result.Terminal.WallMS)*time.Millisecond > fleet.Slack:
+		r.lease.Release(fleet.Late)
 	default:
 		r.lease.Release(fleet.Ended)
 	}
@@ -143,9 +146,9 @@ func askPool[T any, P interface {
 	var asking errgroup.Group
 	asking.SetLimit(parallelNodes)
 	for i, node := range nodes {
-		target.Host = node.Host
-		r := c.remote(target)
 		asking.Go(func() error {
+			r, leave := c.visit(link.Target{Host: node.Host, Instance: target.Instance, StateRoot: target.StateRoot})
+			defer leave()
 			value, err := ask[T, P](ctx, r, request)
 			answers[i] = answer[T]{node, value, err}
 			return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/cortexkit/ck-motor/internal/client/link"
 	"github.com/cortexkit/ck-motor/internal/client/upload"
@@ -23,15 +24,44 @@ type remote struct {
 	peer   *upload.Peer
 }
 
-func (c *Client) remote(target link.Target) *remote {
+// nodeIdle is how long the link to a pool's node stays open unused. That to a single host stays for good.
+const nodeIdle = 10 * time.Minute
+
+func (c *Client) remote(target link.Target) *remote { return c.keep(target, 0) }
+
+// node is remote for a pool's node.
+func (c *Client) node(target link.Target) *remote { return c.keep(target, nodeIdle) }
+
+func (c *Client) keep(target link.Target, idle time.Duration) *remote {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r, ok := c.remotes[target]
 	if !ok {
-		r = &remote{link: link.New(link.Options{Target: target, SSH: c.opts.SSH, ClientID: c.id, Log: c.opts.Log})}
+		r = c.newRemote(target, idle)
 		c.remotes[target] = r
 	}
 	return r
+}
+
+func (c *Client) newRemote(target link.Target, idle time.Duration) *remote {
+	return &remote{link: link.New(link.Options{Target: target, SSH: c.opts.SSH, ClientID: c.id, Idle: idle, Log: c.opts.Log})}
+}
+
+// visit is remote for one question: a link that no job has needed lasts only until leave.
+func (c *Client) visit(target link.Target) (r *remote, leave func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r, ok := c.remotes[target]; ok {
+		return r, func() {}
+	}
+	r = c.newRemote(target, 0)
+	return r, r.link.Close
+}
+
+// permanent reports whether err is a failure of the link that waiting will not mend.
+func permanent(err error) bool {
+	failure, ok := errors.AsType[*link.Error](err)
+	return ok && failure.Permanent
 }
 
 // belief returns what the runner with this ledger is believed to hold. Another ledger is another runner.
@@ -113,6 +143,9 @@ func (c *Client) find(ticket Ticket) (whereabouts, error) {
 	if err != nil {
 		// Not a refusal: the job may well have run.
 		return whereabouts{}, errors.New(err.Error())
+	}
+	if job.Pool != "" {
+		return whereabouts{c.node(target), job.Ledger, ticket.JobID}, nil
 	}
 	return whereabouts{c.remote(target), job.Ledger, ticket.JobID}, nil
 }

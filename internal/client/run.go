@@ -158,11 +158,8 @@ func (r *run) connect(ctx context.Context) (*stream, error) {
 		if err == nil {
 			return s, nil
 		}
-		refusal, permanent := contract.AsRefusal(err, contract.Unreachable), false
-		if failure, ok := errors.AsType[*link.Error](err); ok {
-			refusal, permanent = &contract.Refusal{Reason: failure.Reason, Detail: failure.Detail}, failure.Permanent
-		}
-		if permanent || refusal.Reason != contract.Unreachable || time.Until(giveUp) < pause.pause || pause.wait(ctx) != nil {
+		refusal := contract.AsRefusal(err, contract.Unreachable)
+		if permanent(err) || refusal.Reason != contract.Unreachable || time.Until(giveUp) < pause.pause || pause.wait(ctx) != nil {
 			return nil, refusal
 		}
 	}
@@ -213,10 +210,15 @@ func (r *run) upload(ctx context.Context, s *stream) (wire.Frame, error) {
 		Workspace: r.paths.Key, RepositoryRoot: r.paths.RepositoryRoot, Cwd: r.snapshot.Cwd,
 		Task: isTask(r.paths.Key, cfg.WorktreeRoots),
 	}
+	write := s.Write
 	if r.lease != nil {
 		submit.Lease = r.lease.Token
+		if r.lease.Fresh {
+			// Only the Submit keeps the allocation alive, and the upload may have to wait for another's.
+			write = s.Send
+		}
 	}
-	if err := s.Write(submit); err != nil {
+	if err := write(submit); err != nil {
 		return wire.Frame{}, err
 	}
 	sent, err := upload.Send(ctx, s.Conn, r.remote.belief(r.ledger), upload.Options{

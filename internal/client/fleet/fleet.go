@@ -16,8 +16,15 @@ import (
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
-// idleFor is how long an allocation is kept for its workspace's next job. It ends well within the runner's own hold.
-const idleFor = wire.LeaseLinger * 2 / 3
+const (
+	// idleFor is how long an allocation is kept for its workspace's next job. It ends within the runner's own hold,
+	// provided that the job's end was heard of within Slack.
+	idleFor = wire.LeaseLinger * 2 / 3
+	// Slack is how long after a job's end its lease may be released as Ended.
+	Slack = wire.LeaseLinger - idleFor
+	// promptPlacement is how long a job waits for another's placement before that counts as a wait for capacity.
+	promptPlacement = 500 * time.Millisecond
+)
 
 // Options configure a Fleet.
 type Options struct {
@@ -112,7 +119,7 @@ func (f *Fleet) acquire(ctx context.Context, c *cluster, need Need) (*Lease, err
 	}
 	where := place{need.Pool, need.Workspace}
 	for {
-		lease, done, err := f.shareOrLead(ctx, where, want, need.Avoid)
+		lease, done, err := f.shareOrLead(ctx, where, want, need)
 		if err != nil {
 			return nil, err
 		}
@@ -144,12 +151,17 @@ func (f *Fleet) acquire(ctx context.Context, c *cluster, need Need) (*Lease, err
 
 // shareOrLead returns a lease on the workspace's allocation if that will do. If not, the caller alone may place
 // another until it calls done.
-func (f *Fleet) shareOrLead(ctx context.Context, where place, want claim, avoid []string) (_ *Lease, done func(), _ error) {
+func (f *Fleet) shareOrLead(ctx context.Context, where place, want claim, need Need) (_ *Lease, done func(), _ error) {
+	slow := time.After(promptPlacement)
 	f.mu.Lock()
 	for placing := f.placing[where]; placing != nil; placing = f.placing[where] {
 		f.mu.Unlock()
 		select {
 		case <-placing:
+		case <-slow:
+			if err := need.Waiting("waiting for an earlier job in this workspace to get a node"); err != nil {
+				return nil, nil, err
+			}
 		case <-ctx.Done():
 			return nil, nil, context.Cause(ctx)
 		}
@@ -157,7 +169,7 @@ func (f *Fleet) shareOrLead(ctx context.Context, where place, want claim, avoid 
 	}
 	defer f.mu.Unlock()
 	if a := f.current[where]; a != nil {
-		if a.claim.covers(want) && !slices.Contains(avoid, a.node.ID) {
+		if a.claim.covers(want) && !slices.Contains(need.Avoid, a.node.ID) {
 			a.users++
 			// While its first user may not have reached the runner, or its last is out of sight, the runner must be asked.
 			return &Lease{Node: a.node, Token: a.token, Shared: true, Fresh: a.idle == nil || a.busy, f: f, place: where, a: a}, nil, nil
@@ -185,6 +197,9 @@ const (
 	Unfit
 	// Detached means that the job may be running. Its node ends the allocation when it is over.
 	Detached
+	// Late means that the job is over, but that its node may have let the allocation go already: the news was slow,
+	// or the runner has been restarted.
+	Late
 )
 
 // Release gives up the job's share. It is called once.
@@ -194,7 +209,7 @@ func (l *Lease) Release(how Parting) {
 	defer f.mu.Unlock()
 	a.users--
 	a.busy = a.busy || how == Detached
-	if how == Unfit || f.current[l.place] != a || a.users == 0 && !a.busy && f.crowded[l.place.pool] > 0 {
+	if how == Unfit || f.current[l.place] != a || a.users == 0 && (how == Late || !a.busy && f.crowded[l.place.pool] > 0) {
 		f.retire(l.place, a)
 		return
 	}

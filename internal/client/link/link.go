@@ -65,6 +65,8 @@ type Options struct {
 	SSH SSH
 	// ClientID identifies this machine to the runner.
 	ClientID string
+	// Idle, if not zero, is how long the session may go unused before it is closed. The next use connects again.
+	Idle time.Duration
 	// Log may be nil.
 	Log *slog.Logger
 }
@@ -97,7 +99,7 @@ func New(options Options) *Link {
 		options.SSH = UserSSH{}
 	}
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler)).With("host", options.Target.Host)
-	l := &Link{dialer: &dialer{Options: options, build: build.Current()}}
+	l := &Link{dialer: &dialer{Options: options, build: build.Current()}, main: lane{idle: options.Idle}}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	for i := range l.bulk {
 		l.bulk[i].idle = bulkIdle
