@@ -37,7 +37,7 @@ func runnerStatus(aft *daemon.Caller) contract.RunnerStatus {
 func awaitFill(t *testing.T, aft *daemon.Caller, result, commit string) {
 	t.Helper()
 	// A real build can outlast the usual patience on a busy machine.
-	if !testrig.Within(5*testrig.Patience, func() bool {
+	if !testrig.Within(10*testrig.Patience, func() bool {
 		all := runnerStatus(aft).Repositories
 		if len(all) != 1 || all[0].LastRebuildResult == nil || *all[0].LastRebuildResult != result {
 			return false

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/cortexkit/ck-motor/internal/runner/cache"
@@ -40,6 +41,10 @@ func (x *execution) equip(pinned *workspace.Pinned) (spec sandbox.Spec, err erro
 	w, err := x.acquire(x.wanted, pinned)
 	if err != nil {
 		return spec, err
+	}
+	if runtime.GOOS == "windows" { // It has no mounts for caches, and its jobs have the network.
+		x.equipment = &cache.Lease{Spec: w.Spec}
+		return w.Spec, nil
 	}
 	if x.equipment, err = x.r.cache.Equip(x.wanted, w); err != nil {
 		return spec, err

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -108,12 +107,9 @@ func (c *Cache) newEquipping(w Workspace) *equipping {
 	if err := e.survey.projectErr; err != nil {
 		e.remark("the project's setup is not run: %v", err)
 	}
-	// Elsewhere there is no sandbox to fetch in, and a job has the network.
-	if runtime.GOOS == "linux" {
-		var leftOut int
-		if e.units, leftOut = e.survey.unitsFor(strings.TrimPrefix(w.Cwd, w.Roots[0].Path+"/")); leftOut > 0 {
-			e.remark("only the first %d lock files are fetched and set up; for the other %d, run from their directories", maxUnits, leftOut)
-		}
+	var leftOut int
+	if e.units, leftOut = e.survey.unitsFor(strings.TrimPrefix(w.Cwd, w.Roots[0].Path+"/")); leftOut > 0 {
+		e.remark("only the first %d lock files are fetched and set up; for the other %d, run from their directories", maxUnits, leftOut)
 	}
 	return e
 }
@@ -127,7 +123,7 @@ func (e *equipping) equip(ctx context.Context, seed bool) (*Lease, error) {
 	for _, tool := range e.ecosystems {
 		e.addPackages(ctx, tool)
 	}
-	if seed && runtime.GOOS == "linux" {
+	if seed {
 		e.addSeed(ctx)
 	}
 	e.setUp(ctx)
