@@ -12,14 +12,13 @@ import (
 // has acknowledged it, and sends the rest again on the next connection.
 type feeder struct {
 	from <-chan Input
-	// acked signals that pending has shrunk, or that the offset has become known.
+	// acked signals that pending has shrunk.
 	acked chan struct{}
 
 	mu      sync.Mutex
 	pending []wire.Input
-	// offset is where the next piece goes. Unless the caller knows it, the first acknowledgement tells.
-	offset  uint64
-	located bool
+	// offset is where the next piece goes.
+	offset uint64
 
 	// Only the one running pump touches these.
 	rest   []byte
@@ -32,20 +31,13 @@ func newFeeder(to Listener) *feeder {
 	if to.Input == nil {
 		return nil
 	}
-	f := &feeder{from: to.Input, acked: make(chan struct{}, 1), located: to.InputOffset != nil}
-	if f.located {
-		f.offset = *to.InputOffset
-	}
-	return f
+	return &feeder{from: to.Input, acked: make(chan struct{}, 1), offset: to.InputOffset}
 }
 
 // acknowledge notes that the job has taken its input up to an offset.
 func (f *feeder) acknowledge(taken uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !f.located {
-		f.offset, f.located = taken, true
-	}
 	f.pending = slices.DeleteFunc(f.pending, func(in wire.Input) bool {
 		return !in.EOF && in.Offset+uint64(len(in.Bytes)) <= taken
 	})
@@ -105,7 +97,7 @@ func (f *feeder) next(ctx context.Context) []wire.Message {
 func (f *feeder) cut() (wire.Input, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !f.located || len(f.pending) >= wire.InputWindow || len(f.rest) == 0 && !f.eof {
+	if len(f.pending) >= wire.InputWindow || len(f.rest) == 0 && !f.eof {
 		return wire.Input{}, false
 	}
 	size := min(len(f.rest), wire.MaxInput)

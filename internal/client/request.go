@@ -85,9 +85,8 @@ type Listener struct {
 	Emit func(Event) error
 	// Input, if not nil, feeds a job that asked for stdin or a terminal.
 	Input <-chan Input
-	// InputOffset, for an attach, is where in the job's stdin the first byte of Input belongs. What the job has had
-	// already is skipped. Without it, Input continues from wherever the job's stdin has come to.
-	InputOffset *uint64
+	// InputOffset is where in the job's stdin the first byte of Input belongs. What the job has had already is skipped.
+	InputOffset uint64
 	// Patience bounds how long the runner may be out of reach before the call fails; 0 is for ever.
 	Patience time.Duration
 }

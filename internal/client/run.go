@@ -52,7 +52,6 @@ type run struct {
 }
 
 func (c *Client) newRun(req Request, origin Origin, to Listener) *run {
-	to.InputOffset = new(uint64(0))
 	r := &run{follower: c.newFollower(contract.NewJobID(fault.Now()), 0, to), req: req, origin: origin}
 	r.wantAccepted, r.detach, r.unrecorded = true, req.Detach, req.Job.Prepare
 	if req.Secret {

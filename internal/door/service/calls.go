@@ -132,7 +132,7 @@ func streaming[T any, P message[T]](ctx context.Context, conn *wire.Conn, frame 
 func (c streamCall) shape(to client.Listener) client.Listener {
 	to.Patience = c.Patience
 	if c.Input {
-		to.InputOffset = &c.InputOffset
+		to.InputOffset = c.InputOffset
 	} else {
 		to.Input = nil
 	}

@@ -63,7 +63,9 @@ type stream struct {
 	next uint64   // the sequence number of the next record to emit
 	// heard says that the current line has delivered a record, so the service reached the runner.
 	heard bool
-	input inputLog
+	// attached says that the current line is an attach, which gives no Accepted.
+	attached bool
+	input    inputLog
 }
 
 func (s *stream) call() streamCall {
@@ -71,6 +73,7 @@ func (s *stream) call() streamCall {
 }
 
 func (s *stream) attach(ctx context.Context) error {
+	s.attached = true
 	return s.follow(ctx, attachCall{s.call(), s.job, s.next})
 }
 
@@ -183,7 +186,7 @@ func (s *stream) emit(frame wire.Frame) (last bool, err error) {
 	}
 	onRunner := e.Accepted != nil || e.Started != nil || e.Notice != nil && pastUpload(e.Notice.Phase)
 	s.heard = s.heard || onRunner
-	if s.detach && onRunner && e.Accepted == nil {
+	if s.detach && s.attached && onRunner && e.Accepted == nil {
 		// The acceptance was lost with the service, but the runner has the job.
 		e = event{Accepted: &contract.Accepted{JobID: s.job.JobID}}
 	}

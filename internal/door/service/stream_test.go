@@ -149,6 +149,16 @@ func TestDetachedRunEndsOnceARestartedServiceShowsTheJob(t *testing.T) {
 	}
 }
 
+func TestDetachedRunTakesNoWaitForAnAcceptance(t *testing.T) {
+	waiting := event{Notice: &wire.Notice{Phase: wire.PhaseQueue}} // for a pool's node, and then on the runner
+	d, _ := dying(t, sends(waiting, submitting(), waiting, event{Accepted: &contract.Accepted{JobID: "job", QueuePosition: 3}}))
+	var last client.Event
+	testrig.Check(t, d.Run(t.Context(), client.Request{Detach: true}, client.Listener{Emit: func(e client.Event) error { last = e; return nil }}))
+	if last.Accepted == nil || last.Accepted.QueuePosition != 3 {
+		t.Errorf("the last event was %+v", last)
+	}
+}
+
 func TestServiceLeavesWhenIdle(t *testing.T) {
 	place := resident.Place{Dir: testrig.TempDir(t), Name: "service"}
 	testrig.Check(t, Serve(t.Context(), Options{Place: place, Idle: time.Millisecond}))
