@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"io"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -17,17 +18,26 @@ type Duplex interface {
 // or one fails. It closes both.
 func Splice(c *Conn, other Duplex) error {
 	closeBoth := func() { _, _ = c.Close(), other.Close() }
+	var watching sync.WaitGroup
+	defer watching.Wait()
 	defer closeBoth()
-	var directions errgroup.Group
-	for _, copyAll := range []func(*Conn, Duplex) error{spliceIn, spliceOut} {
-		directions.Go(func() error {
-			err := copyAll(c, other)
-			if err != nil {
-				closeBoth()
-			}
-			return err
-		})
+	orClose := func(err error) error {
+		if err != nil {
+			closeBoth()
+		}
+		return err
 	}
+	var directions errgroup.Group
+	directions.Go(func() error { return orClose(spliceOut(c, other)) })
+	directions.Go(func() error {
+		err := orClose(spliceIn(c, other))
+		// The other direction may be silent for ever, and would then never notice that c has ended.
+		watching.Go(func() {
+			_, _ = c.Read()
+			closeBoth()
+		})
+		return err
+	})
 	return directions.Wait()
 }
 
