@@ -61,7 +61,7 @@ func TestLinkRunsJobsWhateverTheLoginShell(t *testing.T) {
 		t.Run(shell, func(t *testing.T) {
 			t.Parallel()
 			const noise = "echo Welcome; umask 077\n"
-			w := newWorld(t, world.Options{Server: testrig.ServerOptions{Shell: shell, Files: testrig.Files{
+			w := newBareWorld(t, world.Options{Server: testrig.ServerOptions{Shell: shell, Files: testrig.Files{
 				".zshenv": noise, ".cshrc": noise, ".config/fish/config.fish": noise, ".profile": noise,
 			}}})
 			w.Run("stat -c %a README; echo ${BASH_VERSION:+bash}").OK().Prints("644\nbash\n")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
 	"github.com/cortexkit/ck-motor/internal/testrig/world"
+	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 // builds holds each variant of the binary, built when a test first needs it. TestMain fills it.
@@ -36,8 +37,19 @@ func binary(t *testing.T, variant world.Variant) string {
 	return path
 }
 
-// newWorld makes a world for a test. Its binary has the race detector if $MOTOR_TEST_RACE is 1.
+// newWorld makes a world for a test, with the runner's program in place, since uploading it is most of a short test's cost.
 func newWorld(t *testing.T, options world.Options) *world.World {
+	t.Helper()
+	w := newBareWorld(t, options)
+	if w.Server != nil {
+		w.Server.Write(testrig.Files{wire.RunnerBin + "/.keep": ""})
+		testrig.Check(t, os.Link(w.Binary, w.Server.Path(wire.RunnerBin+"/ck-motor")))
+	}
+	return w
+}
+
+// newBareWorld makes a world in which motor must install its runner. Its binary has the race detector if $MOTOR_TEST_RACE is 1.
+func newBareWorld(t *testing.T, options world.Options) *world.World {
 	t.Helper()
 	variant := world.Variant{Faults: options.Faults, Race: testrig.Scale(t, "MOTOR_TEST_RACE", 0) == 1}
 	return world.New(t, binary(t, variant), options)

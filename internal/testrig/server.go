@@ -65,11 +65,12 @@ func NewServer(t T, options ServerOptions) *Server {
 	s.own(filepath.Join(s.dir, "host_key"))
 	WriteFiles(t, s.dir, Files{"authorized_keys": "", "sshd_config": s.config, "sshd.log": ""})
 	s.own(filepath.Join(s.dir, "sshd.log"))
-	s.Addr = serve(t, s.session, s.KillAll)
+	account := *s.Machine // sessions start on other goroutines, while the test may change Env
+	s.Addr = serve(t, func(conn *net.TCPConn) { s.session(&account, conn) }, s.KillAll)
 	return s
 }
 
-func (s *Server) session(conn *net.TCPConn) {
+func (s *Server) session(account *Machine, conn *net.TCPConn) {
 	_ = conn.SetNoDelay(false) // as a socket that sshd accepted itself
 	socket, err := conn.File()
 	_ = conn.Close()
@@ -77,7 +78,7 @@ func (s *Server) session(conn *net.TCPConn) {
 		s.t.Errorf("handing a connection to sshd: %v", err)
 		return
 	}
-	cmd := s.Command("/usr/sbin/sshd", "-i", "-f", filepath.Join(s.dir, "sshd_config"), "-E", filepath.Join(s.dir, "sshd.log"))
+	cmd := account.Command("/usr/sbin/sshd", "-i", "-f", filepath.Join(s.dir, "sshd_config"), "-E", filepath.Join(s.dir, "sshd.log"))
 	cmd.Dir = "/"
 	cmd.Env = append(cmd.Env, s.accountEnv()...)
 	cmd.Stdin, cmd.Stdout = socket, socket
