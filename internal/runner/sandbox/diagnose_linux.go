@@ -19,6 +19,9 @@ import (
 //go:embed ck-motor.apparmor
 var appArmorProfile string
 
+// ErrNamespaceLimit stands for the kernel's ENOSPC at the start of a sandbox, which has nothing to do with a disk.
+var ErrNamespaceLimit = errors.New("the account has reached a user.max_*_namespaces sysctl")
+
 // Obstacle is a setting of the machine that keeps any sandbox from being built.
 type Obstacle struct {
 	Cause string
@@ -45,7 +48,7 @@ func explain(err error, sysctls string) error {
 		return fmt.Sprintf("echo %s=%s | sudo tee -a /etc/sysctl.d/60-ck-motor.conf && sudo sysctl --system", name, value)
 	}
 	for _, kind := range []string{"user", "mnt", "pid", "ipc", "net"} {
-		if name := "user.max_" + kind + "_namespaces"; errors.Is(err, unix.ENOSPC) && is(name, "0") {
+		if name := "user.max_" + kind + "_namespaces"; errors.Is(err, ErrNamespaceLimit) && is(name, "0") {
 			return &Obstacle{kind + " namespaces are forbidden by " + name, set(name, "16384"), err}
 		}
 	}

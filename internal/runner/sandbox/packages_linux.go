@@ -117,18 +117,8 @@ func (v *view) addSecretEnv() {
 // setPublic passes a setting on to jobs, less the user and password of any URL in it.
 func (v *view) setPublic(name, value string) {
 	if value != "" {
-		v.env[name] = withoutUsers(value)
+		v.env[name] = WithoutUsers(value)
 	}
-}
-
-// withoutUsers cuts the user information out of each URL in a list such as GOPROXY's.
-func withoutUsers(list string) string {
-	parts := strings.Split(list, "://")
-	for i := 1; i < len(parts); i++ {
-		authority, _, _ := strings.Cut(parts[i], "/")
-		parts[i] = parts[i][strings.LastIndexByte(authority, '@')+1:]
-	}
-	return strings.Join(parts, "://")
 }
 
 type setting struct{ section, key, value string }
@@ -161,10 +151,10 @@ func cargoSources(config string) string {
 		}
 		if line.section != section {
 			section = line.section
-			out.WriteString("[" + withoutUsers(section) + "]\n")
+			out.WriteString("[" + WithoutUsers(section) + "]\n")
 		}
 		value, _, _ := strings.Cut(line.value, " ")
-		out.WriteString(line.key + " = " + withoutUsers(value) + "\n")
+		out.WriteString(line.key + " = " + WithoutUsers(value) + "\n")
 	}
 	return out.String()
 }

@@ -19,11 +19,11 @@ func TestExplain(t *testing.T) {
 		err                    error
 		setting, value, remedy string
 	}{
-		{unix.ENOSPC, "user/max_net_namespaces", "0", "user.max_net_namespaces=16384"},
+		{ErrNamespaceLimit, "user/max_net_namespaces", "0", "user.max_net_namespaces=16384"},
 		{unix.EPERM, "kernel/unprivileged_userns_clone", "0", "kernel.unprivileged_userns_clone=1"},
 		{unix.EACCES, "kernel/apparmor_restrict_unprivileged_userns", "1", "apparmor_parser -r"},
 		{unix.EPERM, "kernel/apparmor_restrict_unprivileged_userns", "0", "seccomp=unconfined"},
-		{unix.ENOSPC, "user/max_user_namespaces", "1000", ""},
+		{ErrNamespaceLimit, "user/max_user_namespaces", "1000", ""},
 		{unix.ENOENT, "kernel/apparmor_restrict_unprivileged_userns", "1", ""},
 	} {
 		sysctls := t.TempDir()
@@ -88,9 +88,20 @@ registry = "secret"
 		"https://x.test,https://a@y.test":                  "https://x.test,https://y.test",
 		"-mod=mod -tags=a,b":                               "-mod=mod -tags=a,b",
 	} {
-		if got := withoutUsers(list); got != want {
+		if got := WithoutUsers(list); got != want {
 			t.Errorf("%s became %s", list, got)
 		}
+	}
+}
+
+func TestAToolchainInASystemDirectoryLosesItsCredentials(t *testing.T) {
+	opt := realPath(t.TempDir())
+	testrig.WriteFiles(t, opt, testrig.Files{"conda/bin/": "", "conda/.condarc": "secret"})
+	v := &view{account: account{home: t.TempDir()}, login: &login{}, steps: []step{{Kind: readOnly, Source: opt, Target: opt}}}
+	v.showPrograms(opt + "/conda/bin")
+	v.hideSecrets()
+	if len(v.steps) != 2 || v.steps[1].Kind != hidden || v.steps[1].Target != opt+"/conda/.condarc" {
+		t.Fatalf("%+v", v.steps)
 	}
 }
 
@@ -102,7 +113,7 @@ func FuzzSettings(f *testing.F) {
 				t.Fatalf("%q was kept", line)
 			}
 		}
-		if got := withoutUsers("https://me:" + password + "@r.test/"); got != "https://r.test/" && !strings.Contains(password, "/") {
+		if got := WithoutUsers("https://me:" + password + "@r.test/"); got != "https://r.test/" && !strings.Contains(password, "/") {
 			t.Fatalf("%q was kept", got)
 		}
 	})

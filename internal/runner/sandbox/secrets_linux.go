@@ -19,7 +19,7 @@ func (v *view) hideSecrets() {
 	}
 	// These more often name a certificate than a password.
 	for _, path := range []string{"/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc", "/etc/pip.conf"} {
-		if text := v.seen.read(path); strings.Contains(text, "_auth") || strings.Contains(text, "_password") || withoutUsers(text) != text {
+		if text := v.seen.read(path); strings.Contains(text, "_auth") || strings.Contains(text, "_password") || WithoutUsers(text) != text {
 			secrets = append(secrets, path)
 		}
 	}

@@ -90,8 +90,11 @@ func (v *view) showPrograms(dir string) {
 	if !v.visible(dir) || !v.visible(realPath(dir)) {
 		v.show(dir)
 	}
-	if v.broad(prefix) || v.visible(realPath(prefix)) && v.visible(prefix) ||
-		!slices.Contains([]string{"bin", "sbin", "shims", "condabin"}, filepath.Base(dir)) {
+	if v.broad(prefix) || prefix == "/usr/local" || !slices.Contains([]string{"bin", "sbin", "shims", "condabin"}, filepath.Base(dir)) {
+		return
+	}
+	if v.visible(realPath(prefix)) && v.visible(prefix) {
+		v.show(prefix) // This mounts nothing, but has one in /opt searched for credentials too.
 		return
 	}
 	// These mark Go, a JDK, a Python environment, conda, Homebrew, Node and Haskell.
