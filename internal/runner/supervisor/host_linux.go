@@ -158,6 +158,9 @@ func (c *child) setUp(ctx context.Context, network bool) error {
 		files = append(files, theirs)
 	}
 	if c.process, err = c.host.spawn(nil, c.plan.Attributes(), files...); err != nil {
+		if errors.Is(err, unix.ENOSPC) {
+			err = sandbox.ErrNamespaceLimit
+		}
 		return fmt.Errorf("making namespaces: %w", err)
 	}
 	closeTheirs()

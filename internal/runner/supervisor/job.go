@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/config"
@@ -67,6 +68,7 @@ func supervise(b *box, control *wire.Conn) error {
 	}
 	j := &job{box: b, controls: make(chan *wire.Conn), over: make(chan struct{})}
 	err = j.makeFiles(l.JobDir)
+	errno, _ := errors.AsType[syscall.Errno](err)
 	if _, err := wire.Expect[release](control); err != nil {
 		return nil // the runner could not record the start, or is gone
 	}
@@ -76,7 +78,7 @@ func supervise(b *box, control *wire.Conn) error {
 		s, err = b.start(l)
 	}
 	if err != nil {
-		return control.Send(launched{Failure: err.Error()})
+		return control.Send(launched{Failure: err.Error(), Errno: uint32(errno)})
 	}
 	_ = fault.At("job-start:after")
 	_ = control.Send(launched{}) // the job goes on without a runner

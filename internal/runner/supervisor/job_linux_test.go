@@ -64,6 +64,8 @@ func TestStartErrorsProveThatNothingRan(t *testing.T) {
 		edit(&cmd)
 		_, err := b.take().Start(cmd)
 		mentions(t, fmt.Sprint(err), cause)
+		// The runner tells a full disk by the number.
+		want(t, errors.Is(err, syscall.EEXIST), cause == "file exists")
 	}
 	_, err := b.take().StartAfter(b.fill(Command{Script: "touch ran"}), func() error { return io.ErrShortWrite })
 	want(t, err, io.ErrShortWrite)

@@ -6,6 +6,7 @@
 package supervisor
 
 import (
+	"syscall"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
@@ -63,7 +64,12 @@ type release struct{}
 // launched with a Failure proves that the command did not start.
 type launched struct {
 	Failure string `cbor:"1,keyasint,omitempty"`
+	// Errno is why the job's files could not be made, if that is the failure.
+	Errno uint32 `cbor:"2,keyasint,omitempty"`
 }
+
+func (l launched) Error() string { return l.Failure }
+func (l launched) Unwrap() error { return syscall.Errno(l.Errno) }
 
 // On a control connection the supervisor sends progress and at last ended, and closes it once the job's sandbox is
 // out of the way. The runner sends hold, wire.Window and stop, which the supervisor sends back when it has acted.

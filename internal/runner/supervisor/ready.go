@@ -69,7 +69,7 @@ func (r *Ready) StartAfter(cmd Command, record func() error) (p *Process, err er
 	}
 	_ = fault.At("job-release:after") // too late to refuse
 	if answer, err := wire.Expect[launched](r.child.conn); err == nil && answer.Failure != "" {
-		return nil, errors.New("cannot start the job: " + answer.Failure)
+		return nil, fmt.Errorf("cannot start the job: %w", answer)
 	}
 	// Without an answer the command may have started, and the Process finds out what is known.
 	p = newProcess(cmd.JobDir)
