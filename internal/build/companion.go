@@ -8,12 +8,21 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 )
 
 // compileTimeout bounds Compile.
 const compileTimeout = 10 * time.Minute
+
+// LinksLibc reports whether this program was built with cgo, so that it starts only where a C library like the
+// builder's is installed.
+func LinksLibc() bool {
+	recorded, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(recorded.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"})
+}
 
 // Installed finds a file that was released with this program: in the program's own directory, as in an archive, or
 // else in ../lib/ck-motor from there, as in a system package.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -112,6 +113,26 @@ func TestAProgramThatChangedOnTheWayIsNotInstalled(t *testing.T) {
 	if _, err := os.Stat(b.server.Path(installed)); err == nil {
 		t.Error("it was installed")
 	}
+}
+
+func TestAProgramThatNeedsAnotherCLibraryGivesWayToAStaticOne(t *testing.T) {
+	// The first program to arrive fails as the loader would.
+	b := newBench(t, testrig.ServerOptions{Files: testrig.Files{
+		".bashrc": "PATH=$HOME/bin:$PATH\n",
+		"bin/cat": "#!/bin/sh\n[ -e ~/tried ] && exec /bin/cat\n/bin/cat >~/tried\necho 'echo GLIBC_9 not found >&2; exit 1'\n",
+	}})
+	if !build.LinksLibc() {
+		refused(t, b.plain(), StageInstall, true, "GLIBC_9 not found")
+		return
+	}
+	self, err := os.Executable()
+	testrig.Check(t, err)
+	released := filepath.Join(filepath.Dir(self), "runners")
+	testrig.Check(t, os.Mkdir(released, 0o700))
+	t.Cleanup(func() { testrig.Check(t, os.RemoveAll(released)) })
+	testrig.Check(t, os.Symlink(self, filepath.Join(released, platform{runtime.GOOS, runtime.GOARCH}.fileName())))
+	use(t, b.plain())
+	b.expectNoUploads()
 }
 
 func TestFailuresOnTheRunnersMachine(t *testing.T) {

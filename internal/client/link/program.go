@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/build"
-	"github.com/cortexkit/ck-motor/internal/contract"
 )
 
 // platform is a system and a processor, as Go names those that a runner can have.
@@ -41,18 +39,9 @@ func (p platform) fileName() string {
 	return "ck-motor-" + p.os + "-" + p.arch
 }
 
-// findProgram returns the path of this build for a platform: this very program, or the one released beside it, or
-// one built now from its source. The caller calls cleanUp when it has read it.
-func (d *dialer) findProgram(ctx context.Context, target platform, report func(string)) (path string, cleanUp func(), err error) {
-	if !target.supported() {
-		e := d.permanent(StageInstall, fmt.Errorf("there is no runner for %q", target.String()),
-			"A runner needs Linux, or Windows with cmd or PowerShell as its SSH shell, on amd64 or arm64.")
-		e.Reason = contract.PlatformUnsupported
-		return "", nil, e
-	}
-	if target == (platform{runtime.GOOS, runtime.GOARCH}) {
-		return build.Image(), func() {}, nil
-	}
+// staticProgram returns the path of a static build of this source for a platform: the one released beside this
+// program, or one built now. The caller calls cleanUp when it has read it.
+func (d *dialer) staticProgram(ctx context.Context, target platform, report func(string)) (path string, cleanUp func(), err error) {
 	beside := filepath.Join("runners", target.fileName())
 	if path, ok := build.Installed(beside); ok {
 		return path, func() {}, nil
