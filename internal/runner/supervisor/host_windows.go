@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/windows"
 
@@ -82,6 +83,8 @@ func (h *host) build(_ context.Context, spec sandbox.Spec, _ bool) (*child, erro
 	var complaints strings.Builder
 	cmd := exec.Command(build.Image(), "runner", "supervise")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirIn, theirOut, &complaints
+	// Its console host may inherit stderr and outlive it.
+	cmd.WaitDelay = time.Second
 	// A console of its own, which its job shares and no other.
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NO_WINDOW}
 	err := errors.Join(inErr, outErr)
