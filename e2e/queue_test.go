@@ -21,7 +21,7 @@ func TestAWaitingCallerIsToldWhyAndCanCancel(t *testing.T) {
 	running.Await("up")
 
 	sameWorkspace := w.Start(witness.Tell("cancelled"))
-	sameWorkspace.Await("earlier job in this workspace")
+	sameWorkspace.Await("earlier job in this workspace: " + running.JobID())
 	elsewhere := w.In(testrig.NewCheckout(t, testrig.Files{"f": "x"}).Dir).Start(witness.Tell("waited"))
 	elsewhere.Await("2 of 2 are claimed")
 	if list := w.Motor("ps").OK().Stdout; !strings.Contains(list, "2 of 2 are claimed") {

@@ -171,7 +171,7 @@ func (q *Queue) Remove(id string) {
 // Step returns a decision for each waiting job, in queue order, and for each fill that must yield.
 // Unless a job comes or goes, nothing changes before the returned time; zero means never.
 func (q *Queue) Step(now time.Time, host Host) ([]Decision, time.Time) {
-	s := step{now: now, host: host, busy: map[string]bool{}}
+	s := step{now: now, host: host, busy: map[string]*entry{}}
 	var waiting []*entry
 	for _, e := range q.entries {
 		if e.running {
@@ -207,7 +207,8 @@ func (q *Queue) Step(now time.Time, host Host) ([]Decision, time.Time) {
 type step struct {
 	now  time.Time
 	host Host
-	busy map[string]bool
+	// busy has the job that holds each workspace, or is next in it.
+	busy map[string]*entry
 	// A fill's claim never keeps a real job waiting, so the two are counted apart.
 	used, filling Resources
 	// ahead counts the jobs so far that wait for capacity; closed says that one may be passed no more.
@@ -217,7 +218,7 @@ type step struct {
 }
 
 func (s *step) hold(e *entry) {
-	s.busy[e.Workspace] = true
+	s.busy[e.Workspace] = e
 	if e.Class == wire.ClassFill {
 		s.filling = s.filling.plus(e.Claim)
 	} else {
@@ -270,7 +271,7 @@ func (s *step) decide(e *entry) Decision {
 		if e.blocked.IsZero() {
 			e.blocked = s.now
 		}
-		s.busy[e.Workspace] = true
+		s.busy[e.Workspace] = e
 		s.ahead++
 		s.closed = s.closed || s.now.Sub(e.blocked) >= passableFor
 		s.wake(s.now.Add(e.Limit - e.waited))
@@ -286,9 +287,11 @@ func (s *step) obstacle(e *entry) (Cause, string) {
 	}
 	// A job alone always starts, even if the runner's capacity was lowered under its claim while it waited.
 	shared := used.VCPUs > 0
-	switch want := used.plus(e.Claim); {
-	case s.busy[e.Workspace]:
-		return OwnWorkspace, "waiting for an earlier job in this workspace"
+	switch want, earlier := used.plus(e.Claim), s.busy[e.Workspace]; {
+	case earlier != nil && earlier.Claim == Resources{}:
+		return OwnWorkspace, "waiting for other work in this workspace"
+	case earlier != nil:
+		return OwnWorkspace, "waiting for an earlier job in this workspace: " + earlier.ID
 	case e.Claim == Resources{}:
 		// Work that claims nothing wants only the workspace.
 	case shared && want.VCPUs > capacity.VCPUs:
