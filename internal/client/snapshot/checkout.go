@@ -193,12 +193,15 @@ func occupied(files *tree.Dir, path string) bool {
 }
 
 // news has a line for each thing left out that the user has not yet been told of.
-func (c *checkout) news(odd []tree.Odd) []string {
+func (c *checkout) news(odd []tree.Odd, files *tree.Dir) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var notes []string
 	for _, o := range odd {
 		if o.Kind != tree.Nested && o.Kind != tree.DotGit || c.named[o.Path] {
+			continue
+		}
+		if _, included := files.Lookup(o.Path); included {
 			continue
 		}
 		c.named[o.Path] = true

@@ -189,6 +189,11 @@ func TestNestedRepositoryIsLeftOutAndNamedOnce(t *testing.T) {
 	for _, dir := range []string{"clone", "tracked", "ignored/clone"} {
 		f.Git("init", "-q", dir)
 	}
+	f.spec.Include = []string{"clone"}
+	if notes := f.capture().Notes; len(notes) > 0 {
+		t.Errorf("though included: %q", notes)
+	}
+	f.spec.Include = nil
 	f.Git("worktree", "add", "-q", "trees/one")
 	notes := f.expect(".gitignore tracked/a").Notes
 	if len(notes) != 2 || !strings.Contains(notes[0], f.Path("clone")) || !strings.Contains(notes[1], f.Path("trees/one")) {

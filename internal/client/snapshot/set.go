@@ -71,7 +71,7 @@ func (s *Set) Capture(ctx context.Context, spec Spec) (*Snapshot, error) {
 		return nil, err
 	}
 	for _, root := range snapshot.Roots {
-		snapshot.Notes = append(snapshot.Notes, root.checkout.news(root.view.Odd)...)
+		snapshot.Notes = append(snapshot.Notes, root.checkout.news(root.view.Odd, root.Tree)...)
 	}
 	return snapshot, nil
 }
