@@ -17,9 +17,6 @@ import (
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
-// ModeGitlink marks an entry that is a submodule's commit.
-const ModeGitlink = tree.Gitlink
-
 // Flags are the marks that git can put on an index entry.
 type Flags uint8
 

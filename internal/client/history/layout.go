@@ -213,11 +213,15 @@ func (r *layoutReader) addOperation() {
 		case "BISECT_LOG":
 			r.copyFile(name, filepath.Join(r.repo.Dir, name))
 			r.addAll("refs/bisect")
-		case "rebase-merge", "rebase-apply", "sequencer":
+		case "rebase-merge", "rebase-apply":
+			// REBASE_HEAD outlasts its rebase, and then names a commit that the user has rewritten.
+			r.add(r.get("REBASE_HEAD"))
+			r.addSequence(name)
+		case "sequencer":
 			r.addSequence(name)
 		}
 	}
-	for _, name := range []string{"CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD"} {
+	for _, name := range []string{"CHERRY_PICK_HEAD", "REVERT_HEAD"} {
 		r.add(r.get(name))
 	}
 }
