@@ -69,7 +69,7 @@ func (s *Store) makeRoom(incoming uint64) error {
 	defer s.cleaning.Unlock()
 	s.dropStocks(func(*repository) bool { return true })
 	for step := 0; !roomy(); step++ {
-		if step > 0 && !s.evictOldest() && !s.history.Sweep(0) {
+		if step > 0 && !s.evictOldest() && !s.sweepHistory(0) {
 			s.opts.Count(contract.Counts{SoftGoalUnmetPasses: 1})
 			break
 		}
@@ -178,6 +178,11 @@ func (s *Store) Sweep() error {
 	return err
 }
 
+// sweepHistory removes the history that has been unused for that long, unless an adopted job may be reading it.
+func (s *Store) sweepHistory(idle time.Duration) (removed bool) {
+	return s.adopted.Load() == 0 && s.history.Sweep(idle)
+}
+
 // discardOrphans removes the content and history that no workspace and no upload uses.
 func (s *Store) discardOrphans() {
 	// History that was last used well before any workspace was belongs to none.
@@ -189,7 +194,7 @@ func (s *Store) discardOrphans() {
 		}
 	}
 	s.mu.Unlock()
-	s.history.Sweep(idle)
+	s.sweepHistory(idle)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

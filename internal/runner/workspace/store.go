@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/contract"
@@ -55,6 +56,8 @@ type Store struct {
 	trackers *tree.Pool
 	places   *guest.Places
 	history  *gitdir.Store
+	// adopted counts the jobs that an earlier runner started, whose history nothing pins.
+	adopted atomic.Int32
 	// boot tells this boot of the machine from others.
 	boot string
 	// space measures the disk. Tests replace it.

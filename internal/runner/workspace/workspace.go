@@ -99,7 +99,7 @@ func (w *Workspace) prepare(ctx context.Context, pinned *Pinned, opts AcquireOpt
 			return err
 		}
 		var st *stock
-		if i == 0 && w.fresh {
+		if i == 0 && old == nil { // else HOME may hold build output that is newer than a stock's files
 			if st, pinned.stock = pinned.stock, nil; st == nil {
 				st = s.takeStock(root.repository)
 			}
@@ -214,6 +214,7 @@ func (s *Store) Resume(key Key, treeHash string) (*Workspace, error) {
 		if w.adopted != nil {
 			w.main = s.openMirror(w.slot, mainMirror, r)
 			w.main.expect(w.adopted, record.Layout)
+			s.adopted.Add(1)
 			return w, nil
 		}
 	}
@@ -237,6 +238,7 @@ func (w *Workspace) Fresh() bool { return w.fresh }
 func (w *Workspace) Release() {
 	if w.adopted != nil {
 		w.main.repository.unpin(w.adopted)
+		w.store.adopted.Add(-1)
 	}
 	w.store.touch(w.slot)
 	w.store.leaveSlot(w.slot)
