@@ -22,7 +22,7 @@ import (
 //
 //	go test ./e2e -tags measure -run Measure -v -timeout 30m
 //
-// The Rust project needs Debian's librust-{anyhow,clap,rand,rayon,regex,serde-derive,serde-json,tokio,toml}-dev.
+// The Rust project needs Debian's librust-{aho-corasick,anyhow,clap,rand,rayon,regex,serde-derive,serde-json,tokio,toml}-dev.
 func measureFirstBuild(t *testing.T, w *world.World, script string) {
 	aft := w.BehindDaemon().Bind(daemon.AFT())
 	first := func(name string) (wall time.Duration, cpu float64) {
@@ -34,7 +34,7 @@ func measureFirstBuild(t *testing.T, w *world.World, script string) {
 		testrig.Check(t, err)
 		return time.Since(began), user + system
 	}
-	w.Motor("prepare").OK() // Neither figure includes the download.
+	w.Run("true").OK() // Neither figure includes the download.
 	coldWall, coldCPU := first("cold")
 	tip := pushTip(t, w.Checkout)
 	w.Run("true").OK()
