@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -148,6 +149,26 @@ func TestPlansTakeOnlyWhatIsSafe(t *testing.T) {
 		if strings.Join(r.skipped, " ") != test.skipped || strings.Join(r.hosts, " ") != test.otherHosts ||
 			slices.ContainsFunc(append(test.lacks, "secret"), inAll) || len(slices.DeleteFunc(test.has, inAll)) > 0 {
 			t.Errorf("skipped %q, hosts %q, in\n%s", r.skipped, r.hosts, all)
+		}
+	}
+}
+
+func TestAUVLockCannotShowOneAddressAndUseAnother(t *testing.T) {
+	lock := strings.Replace(sampleUVLock, `{url = "https:`, `{url = "http://inside.test/a.whl", URL = "https:`, 1)
+	if r, err := plan(t, testrig.Files{"uv.lock": lock}); err == nil || !strings.Contains(err.Error(), `"URL"`) {
+		t.Fatalf("%v, with hosts %q", err, r.hosts)
+	}
+}
+
+func TestGoFetchDoesNotFallBackToAModulesOwnHost(t *testing.T) {
+	r, err := plan(t, testrig.Files{"go.mod": "module a", "go.sum": "sum"})
+	testrig.Check(t, err)
+	const printProxies = `go() { if [ "$2" != GOWORK ]; then echo "$GOPROXY"; fi; }` + "\n"
+	for account, want := range map[string]string{"https://a.test,direct": "https://a.test", "a.test,b.test|direct": "a.test,b.test", "direct": "direct"} {
+		cmd := exec.Command("bash", "-c", printProxies+r.script)
+		cmd.Env = []string{"GOPROXY=" + account}
+		if got := testrig.Output(t, cmd); got != want {
+			t.Errorf("%s became %s", account, got)
 		}
 	}
 }

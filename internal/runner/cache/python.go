@@ -50,7 +50,7 @@ type uvPackage struct {
 func planUV(u unit, from checkouts) (recipe, error) {
 	root, dir := from[0], path.Join(from[0].Path, u.path)
 	var lock uvLock
-	if err := root.decode(path.Join(u.path, u.marker), toml.Unmarshal, &lock); err != nil {
+	if err := root.decode(path.Join(u.path, u.marker), unmarshalLowerCase, &lock); err != nil {
 		return recipe{}, err
 	}
 	r := recipe{files: map[string][]byte{dir + "/pyproject.toml": []byte("[tool.uv.workspace]\nmembers = []\n")}}
@@ -96,6 +96,30 @@ func planUV(u unit, from checkouts) (recipe, error) {
 	var err error
 	r.files[dir+"/uv.lock"], err = root.read(path.Join(u.path, u.marker))
 	return r, err
+}
+
+// unmarshalLowerCase refuses TOML with a capital in a key, which uv never writes.
+// The decoder takes "URL" for "url" and uv does not, so what is checked here
+// would not be what uv downloads.
+func unmarshalLowerCase(data []byte, into any) error {
+	var document any
+	if err := toml.Unmarshal(data, &document); err != nil {
+		return err
+	}
+	for pending := []any{document}; len(pending) > 0; pending = pending[1:] {
+		switch value := pending[0].(type) {
+		case []any:
+			pending = append(pending, value...)
+		case map[string]any:
+			for key, inner := range value {
+				if key != strings.ToLower(key) {
+					return fmt.Errorf("the key %.64q is not in lower case; `uv lock` writes the file again", key)
+				}
+				pending = append(pending, inner)
+			}
+		}
+	}
+	return toml.Unmarshal(data, into)
 }
 
 func (r *recipe) reachWheels(p uvPackage) bool {

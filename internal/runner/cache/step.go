@@ -104,13 +104,11 @@ func lastOutput(ctx context.Context, jobDir string) string {
 
 // withoutPasswords cuts the user information out of the URLs in a tool's words.
 func withoutPasswords(line string) string {
-	parts := strings.Split(line, "://")
-	for i, part := range parts[1:] {
-		authority, _, _ := strings.Cut(part, " ")
-		authority, _, _ = strings.Cut(authority, "/")
-		parts[i+1] = part[strings.LastIndex(authority, "@")+1:]
+	words := strings.Split(line, " ")
+	for i, word := range words {
+		words[i] = sandbox.WithoutUsers(word)
 	}
-	return strings.Join(parts, "://")
+	return strings.Join(words, " ")
 }
 
 // stopOrphans ends the steps of a runner that died, whose supervisors outlive it.

@@ -17,13 +17,13 @@ import (
 // No process is left that could change the draft, and no link in it is followed.
 func (c *Cache) trim(draft string, crates map[string]bool) error {
 	keyed := keyedCaches()
-	return errors.Join(
-		c.keepOnly(draft, func(entry fs.DirEntry) bool {
-			return entry.IsDir() && (keyed[entry.Name()] != "" || entry.Name() == cargoTarget && len(crates) > 0)
-		}),
-		c.trimTarget(filepath.Join(draft, cargoTarget), crates, 2),
-		postdate(filepath.Join(draft, "go-build")),
-	)
+	err := c.keepOnly(draft, func(entry fs.DirEntry) bool {
+		return entry.IsDir() && (keyed[entry.Name()] != "" || entry.Name() == cargoTarget && len(crates) > 0)
+	})
+	if err != nil {
+		return err // What stayed may be a link.
+	}
+	return errors.Join(c.trimTarget(filepath.Join(draft, cargoTarget), crates, 2), postdate(filepath.Join(draft, "go-build")))
 }
 
 // keepOnly removes the other entries of dir. A missing dir, or a link, has none.
