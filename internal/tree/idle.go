@@ -59,6 +59,28 @@ func (t *Tracker) idle() {
 	t.saveAndUnlock(save && finished, nil)
 }
 
+// Verify scans a workspace that has directories which are not followed. A job may have linked a file into one
+// and written to it there, which no event tells. In any other workspace it reads nothing.
+func (t *Tracker) Verify() {
+	ctx := context.Background()
+	if t.lock(ctx) != nil {
+		return
+	}
+	defer t.unlock()
+	if t.subscriber == nil || t.update(ctx, false, nil) != nil {
+		return // the next Refresh is a scan anyway, or meets the fault again
+	}
+	blind := false
+	t.root.walk(func(n *node) {
+		for i := 0; i < len(n.items) && !blind; i++ {
+			blind = n.items[i].flags&skipped != 0
+		}
+	})
+	if blind {
+		_ = t.update(ctx, true, nil) // what went wrong is met again by the next Refresh
+	}
+}
+
 // sweep scans the directory, and reports false if it gave way to a caller.
 func (t *Tracker) sweep() bool {
 	ctx, cancel := context.WithCancel(context.Background())

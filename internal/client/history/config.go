@@ -114,6 +114,9 @@ func withoutSecrets(address string) string {
 	}
 	// The last @, not the first before a slash: a password may hold either unescaped.
 	if at := strings.LastIndexByte(rest, '@'); at >= 0 && scheme != "file" {
+		if strings.ContainsAny(rest[:at], "?#") {
+			return scheme + "://" // a password with a ?, or a query with an @: either side may be the secret
+		}
 		user, _, _ := strings.Cut(rest[:at], ":")
 		if rest = rest[at+1:]; strings.Contains(scheme, "ssh") {
 			rest = user + "@" + rest

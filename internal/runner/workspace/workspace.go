@@ -236,6 +236,9 @@ func (w *Workspace) Fresh() bool { return w.fresh }
 
 // Release ends the job's use of the workspace. Call it once.
 func (w *Workspace) Release() {
+	if w.main != nil {
+		w.main.tracker.Verify()
+	}
 	if w.adopted != nil {
 		w.main.repository.unpin(w.adopted)
 		w.store.adopted.Add(-1)

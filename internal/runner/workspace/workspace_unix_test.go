@@ -316,3 +316,17 @@ func TestEditDoesNotReachAnotherNameOfTheFile(t *testing.T) {
 		t.Errorf("the job's hard link holds %q", got)
 	}
 }
+
+func TestWriteThroughALinkInAnUnwatchedDirectoryIsPutBack(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, testrig.Files{".gitignore": "target/\n", "source": "old"})
+	p.run(func(w *Workspace) {
+		dir := w.Dir()
+		testrig.WriteFiles(t, dir, testrig.Files{"target/": ""})
+		testrig.Check(t, os.Link(filepath.Join(dir, "source"), filepath.Join(dir, "target/copy")))
+		testrig.Check(t, os.WriteFile(filepath.Join(dir, "target/copy"), []byte("scribbled"), 0o644))
+	})
+	if got := testrig.ReadFile(t, p.sync("target/copy"), "source"); got != "old" {
+		t.Errorf("the next job sees %q", got)
+	}
+}
