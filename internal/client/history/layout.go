@@ -37,7 +37,7 @@ func (t *Tracker) readLayout(ctx context.Context, config *git.Config, seen *git.
 			return nil, err
 		}
 		if head.Target == "" {
-			r.addDetachment()
+			r.addDetachment(head.ID)
 		}
 	}
 	r.out.head = head.ID
@@ -184,8 +184,9 @@ func upstream(config *git.Config, branch string) string {
 }
 
 // addDetachment adds the one line of HEAD's log, and the ref, that git status
-// needs to say "HEAD detached at v1.2".
-func (r *layoutReader) addDetachment() {
+// needs to say "HEAD detached at v1.2". A ref that HEAD has left stays home: it
+// may hold what the user has since rewritten.
+func (r *layoutReader) addDetachment(head tree.ID) {
 	id, name, ok := r.refs.LastCheckout()
 	if !ok {
 		return
@@ -193,11 +194,10 @@ func (r *layoutReader) addDetachment() {
 	hex := r.repo.Format.Hex(id)
 	r.addFile("logs/HEAD", fmt.Sprintf("%s %s motor <motor> 1 +0000\tcheckout: moving from %s to %s\n", hex, hex, hex, name))
 	for _, prefix := range []string{"refs/heads/", "refs/remotes/", "refs/"} {
-		if ref := r.get(prefix + name); ref.ID == id {
+		if ref := r.get(prefix + name); ref.ID == id && id == head {
 			r.add(ref)
 		}
 	}
-	r.add(r.get("refs/tags/" + name))
 }
 
 // addOperation adds what a merge, rebase, am, cherry-pick, revert or bisection in progress keeps.
