@@ -136,7 +136,7 @@ func TestPackageManagers(t *testing.T) {
 		"Cargo.toml": "[package]\nname = \"app\"\nversion = \"1.0.0\"\nedition = \"2021\"\n[dependencies]\ndep = \"1\"\n",
 		"src/lib.rs": "pub use dep::WORD;\n", "package.json": `{"dependencies":{"dep":"1"}}`,
 	}
-	const build = `go build . ; cargo check -q; npm install --silent; python3 -m pip install -q --user dep
+	const build = `go build . ; cargo check -q; npm install --loglevel=http --fetch-retries=0 >&2; python3 -m pip install -q --user dep
 		node -p 'require("dep")'; python3 -c 'import dep; print(dep.WORD)'`
 
 	testrig.WriteFiles(t, b.tree, sources)
