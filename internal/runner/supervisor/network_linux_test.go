@@ -128,7 +128,7 @@ func TestPackageManagers(t *testing.T) {
 		".config/pip/pip.conf": "[global]\nindex-url = " + registryURL + "/pip/\n",
 	})
 	env := []string{"PIP_BREAK_SYSTEM_PACKAGES=1", "PIP_DISABLE_PIP_VERSION_CHECK=1", "npm_config_audit=false", "npm_config_update_notifier=false"}
-	for _, name := range []string{"CARGO_HTTP_CAINFO", "PIP_CERT", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE"} {
+	for _, name := range []string{"CARGO_HTTP_CAINFO", "PIP_CERT", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE", "npm_config_cafile"} {
 		env = append(env, name+"="+b.account+"/ca.pem")
 	}
 	sources := testrig.Files{
@@ -136,7 +136,9 @@ func TestPackageManagers(t *testing.T) {
 		"Cargo.toml": "[package]\nname = \"app\"\nversion = \"1.0.0\"\nedition = \"2021\"\n[dependencies]\ndep = \"1\"\n",
 		"src/lib.rs": "pub use dep::WORD;\n", "package.json": `{"dependencies":{"dep":"1"}}`,
 	}
-	const build = `go build . ; cargo check -q; npm install --loglevel=http --fetch-retries=0 >&2; python3 -m pip install -q --user dep
+	// Past pyenv's shim, whose hook fails after pip because it cannot write the account's shims.
+	const build = `python=$(python3 -c 'import sys; print(sys.executable)')
+		go build . ; cargo check -q; npm install --loglevel=http --fetch-retries=0 >&2; $python -m pip install -q --user dep
 		node -p 'require("dep")'; python3 -c 'import dep; print(dep.WORD)'`
 
 	testrig.WriteFiles(t, b.tree, sources)
@@ -155,7 +157,7 @@ func TestPackageManagers(t *testing.T) {
 	testrig.Check(t, testrig.RemoveAll(b.tree))
 	testrig.WriteFiles(t, b.tree, sources)
 	b.spec.Network, b.spec.Home = false, testrig.TempDir(t)
-	want(t, b.holds(build+"; python3 -m pip uninstall -qy dep; rm -r ~/.cargo/registry/src; chmod -R u+w ~/go; rm -r ~/go/pkg/mod/*", env...), "npm\npip\n")
+	want(t, b.holds(build+"; $python -m pip uninstall -qy dep; rm -r ~/.cargo/registry/src; chmod -R u+w ~/go; rm -r ~/go/pkg/mod/*", env...), "npm\npip\n")
 	want(t, fingerprint(), before)
 }
 
