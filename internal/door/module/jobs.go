@@ -12,14 +12,16 @@ import (
 	"github.com/cortexkit/ck-motor/internal/client"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/door"
+	"github.com/cortexkit/ck-motor/internal/door/module/subc"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 const (
 	// maxRuns is how many exec.run streams may be open at once.
 	maxRuns = 56
-	// maxRunRequest bounds the body of an exec.run, which also keeps the names
-	// that accepted echoes within one frame. No system starts a process with more.
+	// maxRunRequest bounds the body of an exec.run: no system starts a process with
+	// more. It also bounds the names that accepted echoes, which escaping can make
+	// six times longer than they came, and so keeps that record within one frame.
 	maxRunRequest = 2 << 20
 )
 
@@ -49,7 +51,7 @@ func (c *call) run(ctx context.Context, p contract.RunParams, out *recordWriter)
 		p.Env, out.envNotForwarded = contract.FilterEnv(p.Env, c.cfg.ForwardEnv)
 	}
 	req = c.runRequest(p, direct)
-	if why := c.checkRun(p); why != nil {
+	if why := c.checkRun(p, out.envNotForwarded); why != nil {
 		return refuse(why)
 	}
 	out.wantsNetwork = p.Network != nil
@@ -85,7 +87,7 @@ func (c *call) runRequest(p contract.RunParams, direct bool) client.Request {
 func stated(workspaceKey string) string { return cmp.Or(workspaceKey, ".") }
 
 // checkRun makes the refusals that need neither the checkout nor the runner.
-func (c *call) checkRun(p contract.RunParams) *contract.Refusal {
+func (c *call) checkRun(p contract.RunParams, envNotForwarded []string) *contract.Refusal {
 	if _, err := platformOf(c.cfg, p.Platform); err != nil {
 		return contract.AsRefusal(err, contract.PlatformUnsupported)
 	}
@@ -100,6 +102,8 @@ func (c *call) checkRun(p contract.RunParams) *contract.Refusal {
 		return &contract.Refusal{Reason: contract.NetworkUnsupported, Detail: fmt.Sprintf("requested network %.64q is unknown; the only one is outbound", *p.Network)}
 	case len(c.request.Body) > maxRunRequest:
 		return rejected("the request is over 2 MiB; put a long command or value in a file")
+	case len(subc.Encode(envNotForwarded)) > maxRunRequest:
+		return rejected("the names in env are too long to report back; send fewer or shorter ones")
 	case strings.Contains(p.Command, "\x00"):
 		return rejected("the command holds a NUL byte")
 	}
