@@ -107,7 +107,10 @@ func completeJobs(cmd *cobra.Command, args []string, _ string) ([]cobra.Completi
 	jobs, _ := serviceDoor().Recent(ctx)
 	var offers []cobra.Completion
 	for _, job := range jobs {
-		offers = append(offers, cobra.CompletionWithDesc(job.JobID, clip(job.Workspace+" on "+job.Host, 80)))
+		// A job that was refused outside any checkout has nothing to come back for.
+		if job.Workspace != "" {
+			offers = append(offers, cobra.CompletionWithDesc(job.JobID, clip(job.Workspace+" on "+job.Host, 80)))
+		}
 	}
 	return offers, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
 }

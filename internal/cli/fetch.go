@@ -106,7 +106,12 @@ func (f *follower) collect(ctx context.Context, result *client.Result) {
 		}
 	}
 	if result.Kept > 0 {
-		f.console.say(fmt.Sprintf("the job changed %s on the runner only; to bring the changes here: %s", count(result.Kept, "file"), again))
+		changed := count(result.Kept, "file")
+		// The record also lists files that were deleted or have come back already.
+		if paths := result.Terminal.WorkspaceChanges; len(paths) == result.Kept {
+			changed = somePaths(paths)
+		}
+		f.console.say(fmt.Sprintf("the job changed %s on the runner only; to bring the changes here: %s", changed, again))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/client"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/door"
+	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 const (
@@ -86,9 +87,9 @@ type reader struct {
 	// safe is called once leaving the job cannot harm it.
 	safe func()
 
-	waitingFor string
-	notes      []string
-	result     *client.Result
+	waiting wire.Notice
+	notes   []string
+	result  *client.Result
 }
 
 func (s *server) newReader(how reading, from cursor, page bool) *reader {
@@ -135,15 +136,21 @@ func (r *reader) emit(e client.Event) error {
 	case e.Submitting != nil:
 		r.remember(e.Submitting.Ticket.JobID, e.Submitting.Secret)
 		r.job.Ticket = e.Submitting.Ticket
-	case e.Accepted != nil, e.Started != nil:
-		r.waitingFor = ""
+	case e.Accepted != nil:
+		// A job joins the queue before its acceptance is durable, so word of that may come first.
+		if r.waiting.Phase != wire.PhaseQueue {
+			r.waiting = wire.Notice{}
+		}
+		r.safe()
+	case e.Started != nil:
+		r.waiting = wire.Notice{}
 		r.safe()
 	case e.Notice != nil && e.Notice.Phase == "":
 		r.note(e.Notice.Text)
 	case e.Notice != nil:
-		r.waitingFor = e.Notice.Text
+		r.waiting = *e.Notice
 	case e.Output != nil:
-		r.waitingFor = ""
+		r.waiting = wire.Notice{}
 		if e.Output.Truncated {
 			r.note("some earlier output is no longer kept")
 		}
@@ -163,7 +170,7 @@ func (r *reader) reply() jobReply {
 		reply.OmittedCursor = p.gap.String()
 	}
 	if r.result == nil {
-		reply.NextCursor, reply.Message, reply.Notes = p.next.String(), r.waitingFor, r.notes
+		reply.NextCursor, reply.Message, reply.Notes = p.next.String(), r.waiting.Text, r.notes
 		return reply
 	}
 	terminal := r.result.Terminal
