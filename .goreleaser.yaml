@@ -54,8 +54,7 @@ nfpms:
       Run a command from a git checkout on another machine
       motor runs a command on exactly the files that a checkout has now, at the same
       path, with warm build state, in a sandbox, and at most once.
-    maintainer: CortexKit <cortexkit@users.noreply.github.com>
-    homepage: https://github.com/cortexkit/ck-motor
+    maintainer: The ck-motor authors
     license: MIT
     section: devel
     dependencies: [git, openssh-client]

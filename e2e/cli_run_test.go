@@ -150,6 +150,7 @@ func TestWhereARunGoes(t *testing.T) {
 
 	w.Write(testrig.Files{"other.jsonc": `{"direct_exec_max_timeout_secs": 1}`})
 	cliWith(w, []string{"CK_MOTOR_CONFIG=other.jsonc"}, "run", "--", "sleep 600").Expect(202)
+	cliWith(w, []string{"CK_MOTOR_CONFIG=missing.jsonc"}, "run", "--", "echo ran").Expect(204).Prints("").Says("missing.jsonc")
 }
 
 func TestProjectDefaultsAndGrants(t *testing.T) {

@@ -25,6 +25,12 @@ type route struct {
 }
 
 func chooseRoute(hostFlag string) (route, error) {
+	// The defaults in place of a mistyped file would send the run to this machine.
+	if named := os.Getenv("CK_MOTOR_CONFIG"); named != "" {
+		if _, err := os.Stat(named); err != nil {
+			return route{}, usagef("$CK_MOTOR_CONFIG: %v; make that file or unset the variable", err)
+		}
+	}
 	host := cmp.Or(hostFlag, os.Getenv("CK_MOTOR_HOST"))
 	if host == "" {
 		return route{daemon: direct.Configured()}, nil

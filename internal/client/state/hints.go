@@ -17,14 +17,6 @@ type Snapshot struct {
 	UsedAtMS uint64
 }
 
-// Snapshot returns the commits that the runner last accepted for a workspace,
-// by repository path.
-func (s *Store) Snapshot(workspace string) map[string]string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return maps.Clone(s.snapshots[workspace].Commits)
-}
-
 // SetSnapshot replaces a workspace's accepted commits, or forgets them if
 // commits is nil. The change rides on the next write.
 func (s *Store) SetSnapshot(workspace string, commits map[string]string) {

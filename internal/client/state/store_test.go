@@ -113,7 +113,7 @@ func TestOlderStateLoadsWithoutAttributionAndKeepsCancelIntent(t *testing.T) {
 	if job, _ := s.Job(id); job != (Job{QueueWaitLimitS: 300, PendingCancel: true}) || !slices.Equal(s.PendingCancels(), []string{id}) {
 		t.Errorf("got %+v", job)
 	}
-	if s.Snapshot("/w")["/r"] != "11" {
+	if s.snapshots["/w"].Commits["/r"] != "11" {
 		t.Error("a snapshot with no time was lost")
 	}
 }
