@@ -63,9 +63,7 @@ func (d *draft) add(job []byte, first bool) int64 {
 func (d *draft) prepare(jobs [][]byte) {
 	if d.begin(jobs) != nil || d.buffer.Flush() != nil || d.file.Sync() != nil {
 		d.discard()
-		return
 	}
-	d.replaced = keepOpen(d.target())
 }
 
 // finish makes state.json hold drafted, which is a leading part of what was
@@ -85,7 +83,7 @@ func (d *draft) finish(drafted, rest [][]byte, trailer []byte) error {
 		return err
 	}
 	file := d.file
-	d.file, d.ends = nil, d.ends[:0]
+	d.file, d.ends, d.replaced = nil, d.ends[:0], keepOpen(d.target())
 	return durable.Commit(file, d.target())
 }
 
@@ -132,6 +130,8 @@ func (s *Store) prepareDraft() {
 	s.mu.Unlock()
 	if len(jobs) > 0 {
 		s.draft.prepare(jobs)
+	} else {
+		s.draft.discard()
 	}
 }
 
