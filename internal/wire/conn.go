@@ -135,9 +135,6 @@ func (c *Conn) Written() int64 {
 	return c.written
 }
 
-// Buffered reports whether bytes of a further frame have arrived, so that a relay can put off its flush.
-func (c *Conn) Buffered() bool { return c.in.Buffered() > 0 }
-
 // Read returns the next frame, or io.EOF if the stream ended between two frames.
 func (c *Conn) Read() (Frame, error) {
 	var header [headerSize]byte
