@@ -251,8 +251,10 @@ func TestTerminal(t *testing.T) {
 	want(t, r.stderr.String(), "")
 
 	r = b.start(Command{TTY: &wire.Window{}, Stdin: true, Script: "exec /bin/sh -c 'echo ready; exec cat'"}).until("ready")
-	_, err = r.Input(0, []byte{3})
-	testrig.Check(t, err)
+	// Ctrl-C may end the job before the supervisor has acknowledged it.
+	if _, err := r.Input(0, []byte{3}); !errors.Is(err, errEnded) {
+		testrig.Check(t, err)
+	}
 	want(t, r.end().Outcome, signalled(syscall.SIGINT))
 
 	out := b.start(Command{TTY: &wire.Window{}, Script: "stty -opost; seq 20000"}).succeeds()

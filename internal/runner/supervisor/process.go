@@ -244,7 +244,8 @@ func (p *Process) send(m wire.Message) error {
 }
 
 // Input writes to the job's stdin the bytes that belong at offset, less any that it has had, from this runner or
-// another. It waits as a pipe would, and returns how much the job has had in all.
+// another. It waits as a pipe would, and returns how much the job has had in all. If the job ends meanwhile, perhaps
+// because of these bytes, there may be an error in place of the count.
 func (p *Process) Input(offset uint64, bytes []byte) (taken uint64, err error) {
 	return p.input(wire.Input{Offset: offset, Bytes: bytes})
 }
