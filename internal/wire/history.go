@@ -53,7 +53,8 @@ type GitRepo struct {
 	Digest GitDigest
 }
 
-// GitNeed says that the client's belief about some roots was wrong or missing.
+// GitNeed says that the client's belief about some roots was wrong or missing. If no Need follows it, the client's
+// guess was good enough, and this is for its next upload.
 type GitNeed struct{ Holdings []GitHolding }
 
 func (GitNeed) Kind() Kind { return KindGitNeed }
@@ -97,6 +98,11 @@ const (
 	maxGitWhole = 4
 )
 
+// Covers reports whether h is known to have each of ids with all that it reaches.
+func (h GitHeld) Covers(ids []tree.ID) bool {
+	return !h.Partial && h.Short == 0 && len(h.Shallow) == 0 && len(unite(nil, ids, slices.Concat(h.Tips, h.Named))) == 0
+}
+
 // With returns h after a gain. Both sides keep their books with it.
 func (h GitHeld) With(gain GitGain) GitHeld {
 	if gain.Afresh {
@@ -136,6 +142,9 @@ type GitUpdate struct {
 	Files GitChanges[GitFile]
 	Refs  GitChanges[GitRef]
 	Index GitChanges[GitEntry]
+
+	// Assumes, in an offer with no epoch, lists what the update takes to be held with all that it reaches.
+	Assumes []tree.ID `cbor:",omitempty"`
 
 	Gain GitGain
 	// Reuse lists the paths, from the repository's top, of files and directories of the

@@ -3,10 +3,12 @@ package history
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +32,7 @@ type Peer struct {
 	roots map[string]*sentRoot
 }
 
-// sentRoot is a root's git state as a runner has it. It is immutable.
+// sentRoot is a root's git state as a runner has it. It is immutable once the Peer has it.
 type sentRoot struct {
 	repository string
 	epoch      uint64
@@ -62,6 +64,8 @@ type Root struct {
 	Tree             *tree.Dir
 	// Repos is the root's own repository, then its submodules.
 	Repos []*State
+	// Accepted, unless zero, is a commit of Repos[0] that an earlier process saw the runner accept.
+	Accepted tree.ID
 }
 
 // Exchange brings the git state of one snapshot to a runner. It is for one goroutine.
@@ -101,6 +105,19 @@ type belief struct {
 	own, kin *sentRoot
 }
 
+// held is what the runner is taken to have of one of a root's repositories. With no word from the runner it is a guess,
+// which the runner checks: the accepted commit, and all else that the state names but a new HEAD.
+func (b belief) held(root *exchangeRoot, state *State) wire.GitHeld {
+	switch {
+	case b.Epoch != 0:
+		return b.Held[state.Path]
+	case state != root.Repos[0]:
+		return wire.GitHeld{Named: state.tips}
+	}
+	others := slices.DeleteFunc(slices.Clone(state.tips), func(id tree.ID) bool { return id == state.head || id == root.Accepted })
+	return wire.GitHeld{Tips: []tree.ID{root.Accepted}, Named: others}
+}
+
 func (p *Peer) belief(root *exchangeRoot) belief {
 	if root.told != nil {
 		return belief{GitHolding: *root.told}
@@ -130,7 +147,8 @@ func (x *Exchange) Offer(ctx context.Context, conn *wire.Conn) error {
 		root := &x.roots[i]
 		b := x.peer.belief(root)
 		item := wire.GitRoot{Path: root.Path, Repository: root.Repository, Digest: root.digest, Epoch: b.Epoch}
-		if root.sent == nil && b.Epoch != 0 && (b.own == nil || b.own.digest != root.digest) {
+		informed := b.Epoch != 0 || root.Accepted != tree.ID{}
+		if root.sent == nil && informed && (b.own == nil || b.own.digest != root.digest) {
 			for _, state := range root.Repos {
 				item.Repos = append(item.Repos, wire.GitRepo{Path: state.Path, Format: state.repo.Format, Digest: state.digest})
 			}
@@ -178,7 +196,11 @@ func (x *Exchange) update(ctx context.Context, conn *wire.Conn, i int, b belief)
 				Refs:  wire.DiffGit(base.refs, next.refs),
 				Index: wire.DiffGit(base.exceptions, next.exceptions),
 			}
-			pack, err := state.supply(ctx, &update, own.Dir, b.Held[state.Path], staged(next.exceptions, base.index))
+			held := b.held(root, state)
+			if b.Epoch == 0 {
+				update.Assumes = slices.Concat(held.Tips, held.Named)
+			}
+			pack, err := state.supply(ctx, &update, own.Dir, held, staged(next.exceptions, base.index))
 			if err != nil {
 				return &CaptureError{repositoryError(state.repo, err)}
 			}
@@ -188,7 +210,9 @@ func (x *Exchange) update(ctx context.Context, conn *wire.Conn, i int, b belief)
 			return x.write(ctx, conn, update, pack)
 		})
 	}
-	if err := group.Wait(); err != nil {
+	if err := group.Wait(); errors.Is(err, errLongShot) {
+		return nil // The runner will say what it holds.
+	} else if err != nil {
 		return err
 	}
 	root.sent, root.gains = sent, gains
@@ -203,6 +227,23 @@ func (e *CaptureError) Unwrap() error { return e.Err }
 
 // Answer takes in a frame of wire.KindGitNeed and offers again. It does not flush.
 func (x *Exchange) Answer(ctx context.Context, conn *wire.Conn, frame wire.Frame) error {
+	if err := x.hear(frame, func(root *exchangeRoot) { root.sent = nil }); err != nil {
+		return err
+	}
+	return x.Offer(ctx, conn)
+}
+
+// Learn takes in a frame of wire.KindGitNeed that came with the runner's acceptance of a guess. Call Confirm next.
+func (x *Exchange) Learn(frame wire.Frame) error {
+	return x.hear(frame, func(root *exchangeRoot) {
+		if root.sent != nil {
+			root.sent.epoch = root.told.Epoch
+		}
+	})
+}
+
+// hear makes the runner's word the belief, and calls told for each root that it is about.
+func (x *Exchange) hear(frame wire.Frame, told func(*exchangeRoot)) error {
 	var need wire.GitNeed
 	if err := frame.Decode(&need); err != nil {
 		return err
@@ -212,13 +253,14 @@ func (x *Exchange) Answer(ctx context.Context, conn *wire.Conn, frame wire.Frame
 			return fmt.Errorf("the runner asked for the git state of root %d of %d", holding.Root, len(x.roots))
 		}
 		root := &x.roots[holding.Root]
-		root.told, root.sent = &holding, nil
+		root.told = &holding
+		told(root)
 		x.peer.mu.Lock()
 		x.peer.holdings[root.Repository] = holding
 		delete(x.peer.roots, root.Path)
 		x.peer.mu.Unlock()
 	}
-	return x.Offer(ctx, conn)
+	return nil
 }
 
 // Confirm records that the runner has accepted all that was offered.
@@ -228,7 +270,7 @@ func (x *Exchange) Confirm() {
 	defer p.mu.Unlock()
 	for _, root := range x.roots {
 		holding := p.holdings[root.Repository]
-		if root.sent == nil || root.sent.epoch != holding.Epoch {
+		if root.sent == nil || root.sent.epoch != holding.Epoch || holding.Epoch == 0 {
 			continue
 		}
 		held := map[string]wire.GitHeld{}

@@ -30,6 +30,8 @@ type selection struct {
 	// dir is the snapshot of the repository's files.
 	dir  *tree.Dir
 	gain *wire.GitGain
+	// guessed says that the runner has not told what it holds.
+	guessed bool
 
 	seen map[tree.ID]fate
 	// bases are trees of the runner's, by path, whose entries are not in seen yet.

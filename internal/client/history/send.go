@@ -39,6 +39,9 @@ func (s *selection) load(ctx context.Context, update *wire.GitUpdate) (*packFile
 			return nil
 		})
 	}
+	if s.guessed {
+		return nil, errLongShot
+	}
 	bases, err := s.deltaBases()
 	if err != nil {
 		return nil, err

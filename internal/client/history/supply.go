@@ -3,6 +3,7 @@ package history
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,6 +46,9 @@ func (s *State) outgrows(held wire.GitHeld) bool {
 		slices.ContainsFunc(held.Shallow, func(id tree.ID) bool { return !shallow[id] })
 }
 
+// errLongShot says that an update is too large to be sent on a guess, which must cost little if it is wrong.
+var errLongShot = errors.New("too much history for a guess")
+
 // supply completes an update with the objects that the state needs beyond those
 // held, and returns them as a pack if they are many. It runs no git if there are none.
 func (s *State) supply(ctx context.Context, update *wire.GitUpdate, dir *tree.Dir, held wire.GitHeld, staged []wire.GitEntry) (*packFiles, error) {
@@ -81,7 +85,7 @@ func (s *State) supply(ctx context.Context, update *wire.GitUpdate, dir *tree.Di
 	}
 	defer objects.Close()
 	sel := &selection{
-		state: s, objects: objects, dir: dir, gain: gain,
+		state: s, objects: objects, dir: dir, gain: gain, guessed: update.Assumes != nil,
 		seen: map[tree.ID]fate{}, bases: map[string][]tree.ID{}, owed: map[tree.ID]int64{},
 	}
 	if err := sel.choose(ctx, fresh, held, headLacking, staged); err != nil {
@@ -108,6 +112,9 @@ func (s *selection) choose(ctx context.Context, fresh []tree.ID, held wire.GitHe
 	}
 	if err := cmp.Or(err, listing.Wait()); err != nil {
 		return err
+	}
+	if s.guessed && len(commits) > maxInlineObjects {
+		return errLongShot
 	}
 	s.chooseCommits(commits, boundary, held)
 	// Where held commits may have gaps, only the whole ones can stand in for parts of HEAD.

@@ -37,6 +37,9 @@ type Options struct {
 	Snapshot *snapshot.Snapshot
 	// Recapture takes the snapshot again, after a file has changed under the upload.
 	Recapture func(context.Context) (*snapshot.Snapshot, error)
+	// Accepted, if set, gives the commit on which a runner last accepted a root, or zero. It stands in for the Peer's
+	// belief about history while there is none.
+	Accepted func(*snapshot.Root) tree.ID
 	// Progress, if set, is told now and then how many bytes of files have been read and sent. Calls do not overlap.
 	Progress func(sent, total int64)
 	// Stream, if set, opens a further stream to the same runner, for a large upload.
@@ -69,6 +72,9 @@ func Send(ctx context.Context, conn *wire.Conn, peer *Peer, opts Options) (Resul
 	before := conn.Written()
 	next, err := u.run(ctx)
 	if err == nil && next.Kind != wire.KindFinished && next.Kind != wire.KindFailure {
+		if u.gitNeed != nil {
+			_ = u.history.Learn(*u.gitNeed) // Without it the next upload asks.
+		}
 		u.history.Confirm()
 		for _, root := range u.roots {
 			root.belief.confirm(root.Root, root.learnt, root.layoutSum)
@@ -87,7 +93,7 @@ type upload struct {
 	// bulk counts the bytes that went by other streams than conn.
 	bulk    int64
 	history *history.Exchange
-	// gitNeed is the runner's word on history, until the next round answers it.
+	// gitNeed is the runner's word on history, until the next round answers it or the job is accepted.
 	gitNeed *wire.Frame
 }
 
@@ -113,7 +119,11 @@ func (u *upload) take(s *snapshot.Snapshot) {
 	u.snapshot, u.roots = s, nil
 	var repos []history.Root
 	for _, r := range s.Roots {
-		repos = append(repos, history.Root{Path: r.Path, Repository: r.Repository, Tree: r.Tree, Repos: r.Repos})
+		repo := history.Root{Path: r.Path, Repository: r.Repository, Tree: r.Tree, Repos: r.Repos}
+		if u.opts.Accepted != nil {
+			repo.Accepted = u.opts.Accepted(r)
+		}
+		repos = append(repos, repo)
 		layout := &wire.Layout{Ignore: r.Ignore, EmptyDirs: r.EmptyDirs}
 		next := &root{Root: r, belief: u.peer.belief(r), layout: layout, layoutSum: layout.Sum()}
 		if i := slices.IndexFunc(earlier, func(old *root) bool { return old.Path == r.Path && old.belief == next.belief }); i >= 0 {

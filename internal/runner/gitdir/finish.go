@@ -28,10 +28,10 @@ type Source struct {
 const backgroundBytes = 8 << 20
 
 // Finish stores the upload's objects, taking from the snapshot those that it
-// holds. Call it once, when Need is nil, with a source for each root. Much content
+// holds. Call it once, when nothing is lacking, with a source for each root. Much content
 // is stored in the background, and a failure of that is reported by Mirror.Install.
 func (r *Reception) Finish(ctx context.Context, sources []Source) (*Pinned, error) {
-	if len(sources) != len(r.roots) || r.file != nil || r.Need() != nil {
+	if len(sources) != len(r.roots) || r.file != nil || r.Lacks() {
 		return nil, errOutOfTurn
 	}
 	for i, in := range r.roots {

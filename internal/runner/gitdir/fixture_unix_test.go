@@ -32,6 +32,8 @@ type fixture struct {
 	// root and blobs are the last snapshot.
 	root  history.Root
 	blobs blobs
+	// accepted is the commit that the client has stored.
+	accepted tree.ID
 }
 
 func newFixture(t *testing.T, files testrig.Files) *fixture {
@@ -82,7 +84,7 @@ func (f *fixture) capture() *history.State {
 	testrig.Check(f.t, err)
 	state, err := f.tracker.Capture(f.t.Context(), history.Input{Tree: dir, Budget: 1 << 30})
 	testrig.Check(f.t, err)
-	f.root = history.Root{Path: f.Dir, Repository: f.Path(".git"), Tree: dir, Repos: []*history.State{state}}
+	f.root = history.Root{Path: f.Dir, Repository: f.Path(".git"), Tree: dir, Repos: []*history.State{state}, Accepted: f.accepted}
 	return state
 }
 
@@ -110,17 +112,24 @@ func (f *fixture) upload() (*Pinned, cost) {
 			testrig.Check(f.t, err)
 			testrig.Check(f.t, reception.Handle(frame))
 		}
+		var frame wire.Frame
 		need := reception.Need()
-		if need == nil {
+		if need != nil {
+			testrig.Check(f.t, conn.Send(need))
+			var err error
+			frame, err = conn.Read()
+			testrig.Check(f.t, err)
+		}
+		if !reception.Lacks() {
+			if need != nil {
+				testrig.Check(f.t, exchange.Learn(frame))
+			}
 			pinned, err := reception.Finish(ctx, []Source{{f.root.Tree, f.blobs}})
 			testrig.Check(f.t, err)
 			f.t.Cleanup(pinned.Release)
 			exchange.Confirm()
 			return pinned, cost{rounds, exchange.Bytes()}
 		}
-		testrig.Check(f.t, conn.Send(need))
-		frame, err := conn.Read()
-		testrig.Check(f.t, err)
 		testrig.Check(f.t, exchange.Answer(ctx, conn, frame))
 	}
 	f.t.Fatal("the runner still lacks something after being told all")

@@ -33,6 +33,8 @@ type incoming struct {
 	// offered is empty if the runner had the whole checkout.
 	offered []wire.GitRepo
 	changes []*change
+	// guessed says that the client has not been told what is held, so its updates say what they assume.
+	guessed bool
 	// stored, if not nil, waits until the changes are in the repository.
 	stored func() error
 }
@@ -92,12 +94,12 @@ func (r *Reception) offer(offer wire.GitOffer) error {
 		if err != nil {
 			return err
 		}
-		in := &incoming{key: checkoutKey{r.client, root.Path}, repo: repo}
+		in := &incoming{key: checkoutKey{r.client, root.Path}, repo: repo, guessed: root.Epoch == 0}
 		r.roots = append(r.roots, in)
 		repo.settle()
 		known := repo.checkout(in.key)
 		switch {
-		case root.Epoch != repo.holding().Epoch:
+		case root.Epoch != repo.holding().Epoch && !in.guessed:
 		case len(root.Repos) > 0:
 			in.offered, in.checkout = root.Repos, &checkout{digest: root.Digest}
 			for _, offered := range root.Repos {
@@ -133,6 +135,10 @@ func (r *Reception) apply(update wire.GitUpdate) error {
 		return errOutOfTurn
 	}
 	offered, base := in.offered[update.Repo], &state{}
+	if in.guessed && !in.repo.holding().Held[offered.Path].Covers(update.Assumes) {
+		in.checkout = nil
+		return nil
+	}
 	if update.Base != 0 {
 		if base = in.repo.state(update.Base); base == nil {
 			in.checkout = nil
@@ -172,11 +178,16 @@ func (r *Reception) spool(suffix string, data []byte) (err error) {
 	return err
 }
 
-// Need is what to tell the client at the end of a round, or nil if nothing is lacking.
+// Lacks reports whether another round is needed.
+func (r *Reception) Lacks() bool {
+	return slices.ContainsFunc(r.roots, func(in *incoming) bool { return !in.complete() })
+}
+
+// Need is what to tell the client at the end of a round, or nil if it knows what is held and nothing is lacking.
 func (r *Reception) Need() *wire.GitNeed {
 	var need wire.GitNeed
 	for i, in := range r.roots {
-		if !in.complete() {
+		if in.guessed || !in.complete() {
 			holding := in.repo.holding()
 			holding.Root = i
 			need.Holdings = append(need.Holdings, holding)

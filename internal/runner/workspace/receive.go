@@ -350,8 +350,9 @@ func (r *reception) askForMore(ctx context.Context) (asked bool, err error) {
 	}
 	if gitNeed := r.git.Need(); gitNeed != nil {
 		err = r.conn.Write(gitNeed)
-	} else if !asked {
-		return false, nil
+	}
+	if !asked && !r.git.Lacks() {
+		return false, err
 	}
 	err = errors.Join(err, r.conn.Write(need))
 	for i, listing := range listings {
