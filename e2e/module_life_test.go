@@ -143,9 +143,8 @@ func TestModuleStorage(t *testing.T) {
 		unavailable("invalid_storage_descriptor: ")
 	}
 	c.Storage = daemon.SQLite(w.Client.Path(strings.Repeat("long", 20)))
-	c.StartModule("")
-	if detail := c.AwaitHealth("runner_agent_start_failed; "); !strings.Contains(detail, "data_home") {
-		t.Errorf("an overlong root gives %s", detail)
+	if motor := c.StartModule(""); motor.Wait() != 1 || !strings.Contains(motor.Stderr(), "a shorter data_home") {
+		t.Errorf("an overlong root gives %v: %s", motor.Cmd.ProcessState, motor.Stderr())
 	}
 
 	c.Storage = ""

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -327,6 +328,24 @@ func TestModuleWithoutItsRunner(t *testing.T) {
 		end := daemon.Reply[contract.JobStatus](aft, aboutJob(contract.OpStatus, id)).Terminal
 		return end != nil && end.Killed == contract.KilledCancel
 	})
+}
+
+func TestModuleCountsTheStepAtWhichTheLinkFailed(t *testing.T) {
+	t.Parallel()
+	w, c := moduleWorld(t, world.Options{Link: true, Server: testrig.ServerOptions{Files: testrig.Files{".bashrc": "exit 1\n"}}}, "")
+	aft := c.Bind(daemon.AFT())
+	aft.Run(w.Job("true")).Refused(contract.Unreachable, "")
+	w.Server.Write(testrig.Files{".bashrc": ""})
+	aft.Run(w.Job("true")).Exits(0)
+
+	noise := make([]byte, 1<<20)
+	rand.Read(noise)
+	w.Write(testrig.Files{"noise": string(noise)})
+	w.Link.BreakAfter(testrig.Up, 64<<10, testrig.Cut)
+	aft.Run(w.Job("true")).Refused(contract.TransferInterrupted, "")
+	if detail := c.AwaitHealth(""); !strings.Contains(detail, "connect=0,hello_send=0,hello_recv=1,unexpected_frame=0,timeout_15s=0,have_exchange=1,") {
+		t.Errorf("health says %s", detail)
+	}
 }
 
 func TestModuleServes56RunsAndRefusesTheNext(t *testing.T) {

@@ -33,6 +33,8 @@ type Options struct {
 	Log      *slog.Logger
 }
 
+func (o Options) spools() string { return filepath.Join(o.Root, "spools") }
+
 // Client is safe for concurrent use.
 type Client struct {
 	opts      Options
@@ -61,12 +63,14 @@ func Open(opts Options) (*Client, error) {
 		return nil, err
 	}
 	id, err := identity(filepath.Join(opts.Root, "client-id"))
-	if err != nil {
+	if err = errors.Join(err, clearSpools(opts.spools())); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	c := &Client{
 		opts: opts, id: id, state: store,
-		snapshots: snapshot.NewSet(snapshot.Options{CacheDir: filepath.Join(opts.Root, "trackers"), Config: opts.Config, Log: opts.Log}),
+		snapshots: snapshot.NewSet(snapshot.Options{
+			CacheDir: filepath.Join(opts.Root, "trackers"), SpoolDir: opts.spools(), Config: opts.Config, Log: opts.Log,
+		}),
 		fleet:     fleet.New(fleet.Options{File: filepath.Join(opts.Root, "pools.json"), Config: opts.Config, Log: opts.Log}),
 		remotes:   map[link.Target]*remote{},
 		resending: map[string]bool{},
@@ -76,6 +80,15 @@ func Open(opts Options) (*Client, error) {
 		c.resendCancel(Ticket{JobID: jobID})
 	}
 	return c, nil
+}
+
+// clearSpools makes the directory, or removes from it what a killed process left.
+func clearSpools(dir string) error {
+	left, _ := os.ReadDir(dir) // MkdirAll reports what matters.
+	for _, entry := range left {
+		_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // What stays costs only space.
+	}
+	return os.MkdirAll(dir, 0o700)
 }
 
 // identity returns the name under which runners keep this client's workspaces.

@@ -15,7 +15,7 @@ const (
 	// queryPatience bounds a question about a job. Callers of the daemon give up after 30 s.
 	queryPatience = 20 * time.Second
 	// A cancellation is sent again until its job is resendAge old, and for resendAtLeast in any case. So a runner that
-	// is gone for good is not called, nor the process kept, for ever.
+	// is gone for good is not called, nor the process or the job's record kept, for ever.
 	resendAge     = 7 * 24 * time.Hour
 	resendAtLeast = 10 * time.Minute
 )
@@ -67,8 +67,8 @@ func (c *Client) sendCancel(ctx context.Context, where whereabouts) error {
 	return err
 }
 
-// resendCancel keeps sending a job's cancellation until the runner has it. If it gives up, or the client closes,
-// the wish stays stored for the next attach or the next process.
+// resendCancel keeps sending a job's cancellation until the runner has it, or drops the wish when its time is up.
+// If the client closes first, the wish stays stored for the next process.
 func (c *Client) resendCancel(ticket Ticket) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -82,19 +82,31 @@ func (c *Client) resendCancel(ticket Ticket) {
 			defer c.mu.Unlock()
 			delete(c.resending, ticket.JobID)
 		}()
-		where, err := c.find(ticket)
-		if err != nil {
-			c.opts.Log.Warn("cannot cancel a job", "job", ticket.JobID, "error", err)
-			return
-		}
-		ctx, stop := context.WithTimeout(c.life, max(resendAtLeast, resendAge-where.origin().Age))
-		defer stop()
-		for pause := (backoff{time.Second, 30 * time.Second}); c.sendCancel(ctx, where) != nil; {
-			if pause.wait(ctx) != nil {
-				return
-			}
+		if !c.insist(ticket) && c.life.Err() == nil {
+			c.state.Touch(ticket.JobID, func(job *state.Job) { job.PendingCancel = false })
+			c.opts.Log.Warn("giving up the cancellation of a job that is over a week old", "job", ticket.JobID)
 		}
 	})
+}
+
+// insist reports whether the runner took the cancellation before its time ran out or the client closed.
+func (c *Client) insist(ticket Ticket) bool {
+	left := resendAge - whereabouts{jobID: ticket.JobID}.origin().Age
+	where, err := c.find(ticket)
+	if err != nil {
+		// Only a process with another config can deliver it.
+		c.opts.Log.Warn("cannot cancel a job", "job", ticket.JobID, "error", err)
+		_ = (&backoff{pause: left}).wait(c.life)
+		return false
+	}
+	ctx, stop := context.WithTimeout(c.life, max(resendAtLeast, left))
+	defer stop()
+	for pause := (backoff{time.Second, 30 * time.Second}); c.sendCancel(ctx, where) != nil; {
+		if pause.wait(ctx) != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // Cancelling reports whether a cancellation has yet to reach its runner, so that the process should stay.

@@ -262,15 +262,17 @@ func (f *follower) note(change func(*state.Job)) {
 	}
 }
 
-// record changes the job's record durably. If the disk refuses, the job's outcome is no less true,
-// so the change waits in memory for the next write.
-func (f *follower) record(change func(*state.Job)) {
+// record changes the job's record, and reports whether that is durable. If the disk refuses, the job's outcome is no
+// less true, so the change waits in memory for the next write.
+func (f *follower) record(change func(*state.Job)) bool {
 	if f.unrecorded {
-		return
+		return false
 	}
-	if err := f.c.state.Update(f.jobID, change); err != nil {
+	err := f.c.state.Update(f.jobID, change)
+	if err != nil {
 		f.c.opts.Log.Error("cannot store a job", "job", f.jobID, "error", err)
 		f.note(change)
 		f.notify(wire.Notice{Text: "the job is not on record here, so a restart of motor may lose track of it: " + err.Error()})
 	}
+	return err == nil
 }

@@ -80,21 +80,10 @@ func (r *run) takeUp(ctx context.Context, lease *fleet.Lease) (*stream, error) {
 	return r.remote.open(ctx, func(string) {})
 }
 
-// bind stores durably which node the job is about to go to.
-func (r *run) bind() error {
-	if r.unrecorded {
-		return nil
-	}
-	if err := r.c.state.Update(r.jobID, r.describe); err != nil {
-		return fmt.Errorf("the job's node cannot be recorded: %w", err)
-	}
-	return nil
-}
-
 // spool copies the snapshot's bytes aside, so that edits made while the job waits for a node do not reach it.
 func (r *run) spool(ctx context.Context) error {
 	for tries := 1; r.unspool == nil; tries++ {
-		spooled, release, err := r.snapshot.Spool(ctx, r.c.opts.Root)
+		spooled, release, err := r.snapshot.Spool(ctx, r.c.opts.spools())
 		switch {
 		case err == nil:
 			r.snapshot, r.unspool = spooled, release

@@ -5,6 +5,7 @@ package client
 import (
 	"time"
 
+	"github.com/cortexkit/ck-motor/internal/client/link"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
@@ -25,7 +26,8 @@ type Request struct {
 	Rescan bool
 	// Commit, with Job.Prepare, names a revision to send in place of the files on disk.
 	Commit string
-	// Secret asks for a job secret, which comes with the Submitting event or with a lone refusal.
+	// Secret asks for a job secret, which comes with the Submitting event or with a lone refusal. While the store is
+	// known to fail, such a run is refused.
 	Secret bool
 	// Detach ends the run's stream after Accepted.
 	Detach bool
@@ -62,8 +64,10 @@ type Event struct {
 // Result is the end of a job.
 type Result struct {
 	wire.Finished
-	// Secret is set on a refusal that no Submitting event came before, if one was asked for.
+	// Secret is set on a refusal that no Submitting event came before, if one was asked for and its hash is stored.
 	Secret string
+	// FailedAt is the stage at which the last attempt to connect failed, if the job was refused for that.
+	FailedAt link.Stage
 	// RunnerOS and RunnerArch are empty if no runner was reached.
 	RunnerOS, RunnerArch string
 	// BytesSent and the times of the client's phases are zero for an attach.
@@ -83,6 +87,9 @@ type Listener struct {
 	// Emit is called for each event, in order and never concurrently. While it blocks the job is held back.
 	// An error from it detaches the caller.
 	Emit func(Event) error
+	// Unstored, if set, is called when a submitted job's record could not be written: after Submitting, and before
+	// any other event but a Notice. The job goes on, and its secret will not outlive this process.
+	Unstored func()
 	// Input, if not nil, feeds a job that asked for stdin or a terminal.
 	Input <-chan Input
 	// InputOffset is where in the job's stdin the first byte of Input belongs. What the job has had already is skipped.

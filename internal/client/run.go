@@ -159,6 +159,9 @@ func (r *run) connect(ctx context.Context) (*stream, error) {
 		}
 		refusal := contract.AsRefusal(err, contract.Unreachable)
 		if permanent(err) || refusal.Reason != contract.Unreachable || time.Until(giveUp) < pause.pause || pause.wait(ctx) != nil {
+			if failure, ok := errors.AsType[*link.Error](err); ok {
+				r.result.FailedAt = failure.Stage
+			}
 			return nil, refusal
 		}
 	}
@@ -168,11 +171,16 @@ func (r *run) connect(ctx context.Context) (*stream, error) {
 func (r *run) submit(ctx context.Context, s *stream) error {
 	r.ledger = s.hello.Ledger
 	ticket := Ticket{JobID: r.jobID, Host: r.req.Host, Platform: r.req.Job.Platform, Ledger: r.ledger}
-	if r.pool != "" {
-		// Only the record says which node has the job, so it cannot wait.
-		if err := r.bind(); err != nil {
+	// Only the record says which node of a pool has the job, so that cannot wait. Nor can a secret's hash while writes
+	// fail: now is the last moment at which the job can be refused.
+	recordFirst := !r.unrecorded && (r.pool != "" || r.hash != nil && r.c.state.Failing())
+	if recordFirst {
+		if err := r.c.state.Update(r.jobID, r.describe); err != nil {
 			s.close()
-			return r.deliver(r.refuse(contract.AsRefusal(err, contract.RequestRejected)))
+			return r.deliver(r.refuse(&contract.Refusal{
+				Reason: contract.RequestRejected,
+				Detail: "the job cannot be recorded here, so nothing could find it again: " + err.Error() + "; free or repair that disk",
+			}))
 		}
 	}
 	if err := r.emit(Event{Submitting: &Submitting{ticket, r.secret}}); err != nil {
@@ -183,8 +191,12 @@ func (r *run) submit(ctx context.Context, s *stream) error {
 	// The record is written while the job travels. The caller hears Accepted after both.
 	var storing sync.WaitGroup
 	defer storing.Wait()
-	if r.pool == "" {
-		storing.Go(func() { r.record(r.describe) })
+	if !recordFirst {
+		storing.Go(func() {
+			if !r.record(r.describe) && r.to.Unstored != nil {
+				r.to.Unstored()
+			}
+		})
 	}
 	r.submitted, r.stored, r.accepted = true, storing.Wait, r.noteCommits
 
@@ -223,6 +235,7 @@ func (r *run) upload(ctx context.Context, s *stream) (wire.Frame, error) {
 	sent, err := upload.Send(ctx, s.Conn, r.remote.belief(r.ledger), upload.Options{
 		Snapshot:      r.snapshot,
 		Recapture:     r.capture,
+		Accepted:      r.notedCommit,
 		Stream:        r.remote.link.OpenBulk,
 		ForceMismatch: cfg.InjectTreeHashMismatch,
 		Progress: func(done, total int64) {
@@ -236,16 +249,26 @@ func (r *run) upload(ctx context.Context, s *stream) (wire.Frame, error) {
 // noteCommits remembers on which commits the runner has accepted the workspace.
 func (r *run) noteCommits() {
 	commits := map[string]string{}
-	for i, root := range r.snapshot.Roots {
-		repository := root.Path
-		if i == 0 {
-			repository = r.paths.RepositoryRoot
-		}
+	for _, root := range r.snapshot.Roots {
 		if len(root.Repos) > 0 && root.Repos[0].Head != (tree.ID{}) {
-			commits[repository] = root.Format.Hex(root.Repos[0].Head)
+			commits[r.repositoryOf(root)] = root.Format.Hex(root.Repos[0].Head)
 		}
 	}
 	r.c.state.SetSnapshot(r.paths.Key, commits)
+}
+
+// notedCommit returns what noteCommits last stored for a root, or zero.
+func (r *run) notedCommit(root *snapshot.Root) tree.ID {
+	commit, _ := root.Format.Parse(r.c.state.AcceptedCommit(r.paths.Key, r.repositoryOf(root))) // It is only a hint.
+	return commit
+}
+
+// repositoryOf gives the path under which a root's commit is stored.
+func (r *run) repositoryOf(root *snapshot.Root) string {
+	if root == r.snapshot.Roots[0] {
+		return r.paths.RepositoryRoot
+	}
+	return root.Path
 }
 
 // isTask reports whether a workspace is at or below one of the worktree roots.
@@ -263,16 +286,19 @@ func isTask(workspace string, roots []string) bool {
 // refuse ends a job that was never submitted.
 func (r *run) refuse(why *contract.Refusal) Result {
 	result := r.result
-	result.Terminal, result.Secret = why.Terminal(r.jobID), r.secret
+	result.Terminal = why.Terminal(r.jobID)
 	if r.snapshot != nil {
 		root := r.snapshot.Roots[0]
 		result.Terminal.TreeHash = new(root.Format.Hex(root.Tree.ID))
 	}
-	r.record(func(job *state.Job) {
+	stored := r.record(func(job *state.Job) {
 		r.describe(job)
 		job.LocalTerminal = &result.Terminal
 		job.Observe()
 	})
+	if stored {
+		result.Secret = r.secret
+	}
 	return result
 }
 

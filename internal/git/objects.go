@@ -30,7 +30,7 @@ type Objects struct {
 
 // Objects opens the repository's objects. History ends at the shallow commits.
 func (r *Repo) Objects(shallow []tree.ID) (*Objects, error) {
-	scratch, err := os.MkdirTemp("", "ck-motor-git-")
+	scratch, err := os.MkdirTemp(r.Scratch, "ck-motor-git-")
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func QuotePath(path string) string {
 func (o *Objects) Close() {
 	o.reader.stop()
 	o.sizer.stop()
-	_ = os.RemoveAll(o.scratch) // in the temporary directory, so it goes sooner or later
+	_ = os.RemoveAll(o.scratch) // whoever owns Repo.Scratch clears what is left
 }
 
 func (o *Objects) command(ctx context.Context, args ...string) *exec.Cmd {

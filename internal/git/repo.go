@@ -20,6 +20,8 @@ type Repo struct {
 	// the one that it shares with its linked worktrees. All are canonical.
 	Top, Dir, CommonDir string
 	Format              tree.Format
+	// Scratch is where Objects keeps its files, as for os.MkdirTemp. Set it before the Repo is shared.
+	Scratch string
 
 	mu         sync.Mutex
 	config     *Config

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -23,8 +22,8 @@ const (
 
 // Options configure an Identity.
 type Options struct {
-	// Root is the storage root, an absolute path whose lease the caller holds
-	// or is about to.
+	// Root is the storage root, an absolute path that has passed CheckRoot and
+	// whose lease the caller holds or is about to.
 	Root  string
 	Vault Vault
 	Log   *slog.Logger
@@ -50,6 +49,8 @@ type Identity struct {
 	// and each node of a pool. It is nil after Close.
 	routing sync.Mutex
 	masters map[string]*master
+	// linger is how long a node's master outlives its last session.
+	linger time.Duration
 
 	signing sync.Mutex
 }
@@ -58,7 +59,7 @@ type Identity struct {
 func New(options Options) *Identity {
 	i := &Identity{Options: options, attempt: make(chan struct{}), wanted: make(chan struct{}, 1)}
 	i.ctx, i.cancel = context.WithCancel(context.Background())
-	i.masters = map[string]*master{}
+	i.masters, i.linger = map[string]*master{}, time.Minute
 	return i
 }
 
@@ -77,9 +78,7 @@ func (i *Identity) Close() error {
 	defer i.routing.Unlock()
 	var errs []error
 	for _, m := range i.masters {
-		if m.stop(); m.dir != i.agent.dir {
-			errs = append(errs, os.RemoveAll(string(m.dir)))
-		}
+		errs = append(errs, m.stop())
 	}
 	if i.masters = nil; i.agent != nil {
 		errs = append(errs, i.agent.stop())
@@ -174,9 +173,6 @@ func (i *Identity) settle(fault *Fault) (again bool) {
 }
 
 func (i *Identity) tryStart() *Fault {
-	if err := checkRoot(i.Root); err != nil {
-		return &Fault{AgentStartFailed, err.Error()}
-	}
 	key, fault := fetchPublicKey(i.ctx, i.Vault)
 	if fault != nil {
 		return fault
@@ -198,18 +194,25 @@ func (i *Identity) tryStart() *Fault {
 		return &Fault{AgentStartFailed, err.Error()}
 	}
 	i.agent = a
-	if _, err := i.masterFor(Alias); err != nil {
+	// This use is never released, so the alias is resolved once and its master stays.
+	if _, err := i.useMaster(Alias); err != nil {
 		return &Fault{SSHConfigInvalid, err.Error()}
 	}
 	return nil
 }
 
-// masterFor returns the master for a destination, not necessarily running.
-func (i *Identity) masterFor(host string) (*master, error) {
+// useMaster returns the master for a destination, not necessarily running, and
+// keeps it until release.
+func (i *Identity) useMaster(host string) (*master, error) {
 	i.routing.Lock()
 	defer i.routing.Unlock()
-	if m := i.masters[host]; m != nil || i.ctx.Err() != nil {
-		return m, i.ctx.Err()
+	if err := i.ctx.Err(); err != nil {
+		return nil, err
+	}
+	if m := i.masters[host]; m != nil {
+		m.users++
+		m.uses++
+		return m, nil
 	}
 	to, err := resolve(i.ctx, host)
 	dir := i.agent.dir
@@ -219,8 +222,29 @@ func (i *Identity) masterFor(host string) (*master, error) {
 	if err != nil {
 		return nil, err
 	}
-	i.masters[host] = &master{host: host, dir: dir, options: vaultOptions(i.agent.dir, dir, to), turn: make(chan struct{}, 1)}
+	i.masters[host] = &master{host: host, dir: dir, options: vaultOptions(i.agent.dir, dir, to), turn: make(chan struct{}, 1), users: 1}
 	return i.masters[host], nil
+}
+
+// release ends one use of a master. One that then stays unused is stopped.
+func (i *Identity) release(m *master) {
+	i.routing.Lock()
+	defer i.routing.Unlock()
+	if m.users--; m.users > 0 {
+		return
+	}
+	uses := m.uses
+	time.AfterFunc(i.linger, func() {
+		i.routing.Lock()
+		defer i.routing.Unlock()
+		if i.masters[m.host] != m || m.uses != uses {
+			return
+		}
+		delete(i.masters, m.host)
+		if err := m.stop(); err != nil {
+			i.Log.Warn("cannot remove an idle master's directory", "error", err)
+		}
+	})
 }
 
 func (i *Identity) agentStopped(err error) { i.latch(&Fault{AgentStopped, err.Error()}) }
@@ -229,7 +253,8 @@ func (i *Identity) agentStopped(err error) { i.latch(&Fault{AgentStopped, err.Er
 // bind the control socket. OpenSSH binds it under a name 17 bytes longer first.
 const MaxRoot = len(syscall.RawSockaddrUnix{}.Path) - len("/a000000/m\x00") - 17
 
-func checkRoot(root string) error {
+// CheckRoot refuses a storage root under which no identity could ever work.
+func CheckRoot(root string) error {
 	if len(root) > MaxRoot {
 		return fmt.Errorf("the storage root %s is %d bytes long, and a socket under it allows %d; give the daemon a shorter data_home", root, len(root), MaxRoot)
 	}

@@ -182,6 +182,34 @@ func TestEachNodeOfAPoolHasItsOwnMaster(t *testing.T) {
 	}
 }
 
+func TestOnlyAnUnusedNodesMasterIsStopped(t *testing.T) {
+	f := newFixture(t)
+	f.client.AddHost("node", f.server, f.server.Addr)
+	f.start().linger = 0
+	connect := func(host string) (end func()) {
+		ctx, end := context.WithCancel(t.Context())
+		cmd, err := f.Command(ctx, host, nil, "true")
+		testrig.Check(t, err)
+		testrig.Output(t, cmd)
+		return end
+	}
+	connect(Alias)()
+	for round := range 2 {
+		end := connect("node")
+		connect("node")()
+		connect("node")()
+		if n := f.vault.Calls(vault.Sign); n != 2+round {
+			t.Errorf("%d signatures in round %d", n, round)
+		}
+		end()
+		testrig.Eventually(t, "the alias's master alone to be left", func() bool {
+			dirs, _ := os.ReadDir(f.root)
+			masters := f.masters()
+			return len(dirs) == 1 && len(masters) == 1 && slices.Contains(masters[0].Args, Alias)
+		})
+	}
+}
+
 func TestOnlyHostUserAndPortComeFromTheUsersConfig(t *testing.T) {
 	f := newFixture(t)
 	f.client.Write(testrig.Files{".ssh/config": "ProxyCommand false\nForwardAgent yes\n" + testrig.ReadFile(t, f.client.Path(".ssh/config"))})
@@ -222,16 +250,12 @@ func TestAwkwardAndLongestStorageRootsWork(t *testing.T) {
 	f := newFixture(t)
 	f.root = filepath.Join(f.root, `a b%h "c" 'd' #\`)
 	f.root += strings.Repeat("x", MaxRoot-len(f.root))
-	testrig.Check(t, os.Mkdir(f.root, 0o700))
+	testrig.Check(t, errors.Join(CheckRoot(f.root), os.Mkdir(f.root, 0o700)))
 	f.start().mustConnect()
-}
-
-func TestOverlongStorageRootFailsAtStartUp(t *testing.T) {
-	f := newFixture(t)
-	f.root += "/" + strings.Repeat("x", MaxRoot-len(f.root))
-	wantFault(t, f.start().Check(t.Context()), AgentStartFailed)
-	if fault, _ := f.Health(); !strings.Contains(fault.String(), fmt.Sprint("allows ", MaxRoot)) {
-		t.Errorf("the fault does not give the limit: %v", fault)
+	for _, unfit := range []string{f.root + "x", "/${HOME}", "/a\nb"} {
+		if CheckRoot(unfit) == nil {
+			t.Errorf("%q passes", unfit)
+		}
 	}
 }
 

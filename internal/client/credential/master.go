@@ -28,6 +28,8 @@ type master struct {
 	host    string
 	dir     runtimeDir
 	options []string
+	// users counts the uses under way and uses all that began. Identity.routing guards both.
+	users, uses int
 
 	// turn is a lock, held while the master is being started, so that
 	// concurrent connections share one signature. It guards process.
@@ -146,11 +148,15 @@ func (m *master) reap() {
 	}
 }
 
-// stop reaps the master. Its life must have ended, so that no other can start.
-func (m *master) stop() {
+// stop reaps the master, and removes its directory unless that is the agent's.
+// It must have no user, or its life must have ended, so that no other can start.
+func (m *master) stop() error {
 	m.turn <- struct{}{}
 	defer func() { <-m.turn }()
-	m.reap()
+	if m.reap(); m.host == Alias {
+		return nil
+	}
+	return os.RemoveAll(string(m.dir))
 }
 
 // removeOrphans clears away what a killed process left under root: its

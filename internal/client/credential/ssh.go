@@ -20,8 +20,8 @@ const Alias = "alfonso-runner"
 const localTimeout = 3 * time.Second
 
 // Command implements link.SSH with a session on the control master, which it
-// starts if there is none. A credential fault is a *contract.Refusal. Our
-// options come first, so extra cannot undo them.
+// starts if there is none and keeps at least until ctx ends. A credential fault
+// is a *contract.Refusal. Our options come first, so extra cannot undo them.
 func (i *Identity) Command(ctx context.Context, host string, extra []string, remote string) (*exec.Cmd, error) {
 	if err := i.Check(ctx); err != nil {
 		return nil, err
@@ -29,9 +29,10 @@ func (i *Identity) Command(ctx context.Context, host string, extra []string, rem
 	if _, err := os.Lstat(i.agent.dir.agentSocket()); err != nil {
 		i.agentStopped(err)
 	}
-	m, err := i.masterFor(host)
+	m, err := i.useMaster(host)
 	if err == nil {
 		err = m.ensure(ctx, i.ctx)
+		context.AfterFunc(ctx, func() { i.release(m) })
 	}
 	if fault, _ := i.Health(); fault != nil {
 		return nil, fault.refusal()

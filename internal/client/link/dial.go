@@ -201,7 +201,7 @@ func (d *dialer) greet(c contact) (*session, error) {
 	_ = wire.WriteLine(p.stdin, wire.WordGreeting, wire.Greeting{Protocol: wire.Protocol, Build: d.build, Client: d.ClientID})
 	started, err := mux.Client(mux.Channel{In: p.lines, Out: p.stdin, Close: p.close})
 	if err != nil {
-		return nil, d.failure(StageConnect, err)
+		return nil, d.failure(StageSession, err)
 	}
 	return &session{Session: started, hello: hello, process: p}, nil
 }

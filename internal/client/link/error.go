@@ -18,6 +18,7 @@ const (
 	StageInstall Stage = "install"
 	StageStart   Stage = "start"
 	StageVersion Stage = "runner build"
+	StageSession Stage = "session"
 )
 
 // Error says why there is no session. Nothing was submitted.

@@ -167,7 +167,7 @@ func (l *Link) open(ctx context.Context, lane *lane, progress func(string)) (*wi
 		}
 		// An old session that turns out dead is not this call's one attempt.
 		if !warm || ctx.Err() != nil {
-			return nil, wire.Hello{}, l.dialer.failure(StageConnect, err)
+			return nil, wire.Hello{}, l.dialer.failure(StageSession, err)
 		}
 	}
 }

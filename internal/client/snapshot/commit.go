@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -127,14 +127,14 @@ func (o *objectReader) open(e tree.Entry) (content *Content, err error) {
 
 // openLarge keeps a blob out of memory.
 func (o *objectReader) openLarge(e tree.Entry) (*Content, error) {
-	file, err := namelessFile("")
+	file, err := namelessFile(o.repo.Scratch)
 	if err != nil {
 		return nil, err
 	}
 	cmd := git.Command(context.Background(), o.repo.Top, "cat-file", "blob", o.repo.Format.Hex(e.ID))
 	cmd.Stdout = file
 	if err := cmd.Run(); err != nil {
-		return nil, errors.Join(fmt.Errorf("copy %q from git to %s: %w", e.Name, os.TempDir(), err), file.Close())
+		return nil, errors.Join(fmt.Errorf("copy %q from git to %s: %w", e.Name, filepath.Dir(file.Name()), err), file.Close())
 	}
 	return &Content{SectionReader: io.NewSectionReader(file, 0, e.Size), release: func() { _ = file.Close() }}, nil
 }

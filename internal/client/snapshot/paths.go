@@ -150,6 +150,7 @@ func (s *Set) repoAt(ctx context.Context, dir string) (*git.Repo, error) {
 	if err != nil {
 		return nil, err
 	}
+	repo.Scratch = s.options.SpoolDir
 	// These are the files that decide what git.Open says. Stamps distrusts one
 	// that has only just been written, which covers a change since git read it.
 	seen := &git.Stamps{}

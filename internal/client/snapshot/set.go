@@ -30,6 +30,8 @@ const (
 type Options struct {
 	// CacheDir holds a stat cache for each checkout. It is the Set's alone.
 	CacheDir string
+	// SpoolDir holds what is on its way to a runner: packs of history, and copies of files.
+	SpoolDir string
 	Config   func() *config.Client
 	Log      *slog.Logger
 }

@@ -61,14 +61,14 @@ func (s *Store) write(b *batch) error {
 	drafted, rest := s.jobs.split(b.staged)
 	trailer := encodeTrailer(s.snapshots, tips)
 	unwritten := s.unwritten
-	s.inFlight, s.unwritten = b, false
+	s.inFlight, s.unwritten, s.due = b, false, false
 	s.mu.Unlock()
 
 	err := s.draft.finish(drafted, rest, trailer)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.inFlight = nil
+	s.inFlight, s.failing = nil, err != nil
 	if err != nil {
 		s.unwritten = s.unwritten || unwritten
 		return fmt.Errorf("write %s: %w", s.draft.target(), err)

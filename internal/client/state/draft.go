@@ -118,10 +118,17 @@ func (d *draft) discard() {
 	d.file, d.replaced, d.ends = nil, nil, d.ends[:0]
 }
 
-// prepareDraft drafts the next write, unless that is done or would not pay.
+// prepareDraft writes what is due, and drafts the next write unless that is done
+// or would not pay.
 func (s *Store) prepareDraft() {
 	s.writing.Lock()
 	defer s.writing.Unlock()
+	s.mu.Lock()
+	due := s.due
+	s.mu.Unlock()
+	if due {
+		_ = s.write(&batch{}) // After a failure the changes ride on the next write.
+	}
 	if s.draft.file != nil {
 		return
 	}

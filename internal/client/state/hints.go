@@ -10,7 +10,7 @@ import (
 const maxTips = 256
 
 // Snapshot is what the runner last accepted for a workspace. It is only a
-// hint: the runner is still asked what it has.
+// hint: the runner checks whatever an upload relies on.
 type Snapshot struct {
 	// Commits maps a repository's path to its commit.
 	Commits  map[string]string
@@ -18,16 +18,29 @@ type Snapshot struct {
 }
 
 // SetSnapshot replaces a workspace's accepted commits, or forgets them if
-// commits is nil. The change rides on the next write.
+// commits is nil. Other commits than before are written in the background; a
+// mere new time rides on the next write.
 func (s *Store) SetSnapshot(workspace string, commits map[string]string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.unwritten = true
+	if !maps.Equal(commits, s.snapshots[workspace].Commits) {
+		s.due = true
+		s.drafter.soon()
+	}
 	if commits == nil {
 		delete(s.snapshots, workspace)
 		return
 	}
 	s.snapshots[workspace] = Snapshot{maps.Clone(commits), nowMS()}
+}
+
+// AcceptedCommit returns the commit of a repository that the runner last
+// accepted for a workspace, or "".
+func (s *Store) AcceptedCommit(workspace, repository string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.snapshots[workspace].Commits[repository]
 }
 
 func (s *Store) pruneSnapshots(now uint64) {

@@ -38,6 +38,8 @@ type Store struct {
 	waiting   *batch // changes for the next write
 	inFlight  *batch // changes being written now
 	unwritten bool   // memory has changes that wait for a write to ride on
+	due       bool   // some of those must not wait for long
+	failing   bool   // the last write failed
 
 	drafter drafter
 }
@@ -95,6 +97,13 @@ func (s *Store) Job(id string) (Job, bool) {
 // was. change runs under the store's lock.
 func (s *Store) Update(id string, change func(*Job)) error {
 	return s.commit(func(b *batch) { b.changes = append(b.changes, jobChange{id, change}) })
+}
+
+// Failing reports whether the last write failed.
+func (s *Store) Failing() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failing
 }
 
 // Touch changes a job's record in memory, making it if need be, and leaves the

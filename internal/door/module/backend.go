@@ -46,13 +46,18 @@ type backend struct {
 	trouble string
 }
 
-func startBackend(descriptor json.RawMessage, cfg *config.Client, vault *vaultRoute, log *slog.Logger) *backend {
+// startBackend fails only for a root that cannot hold the agent's sockets. Any
+// other trouble shows in health.
+func startBackend(descriptor json.RawMessage, cfg *config.Client, vault *vaultRoute, log *slog.Logger) (*backend, error) {
+	root, err := storageRoot(descriptor, cfg.RunnerInstance)
+	if unfit := credential.CheckRoot(root); unfit != nil && cfg.SSHConfigOverride == "" {
+		return nil, unfit
+	}
 	b := &backend{vault: vault, log: log, tried: make(chan struct{}), trouble: notInitialized}
 	b.life, b.stop = context.WithCancel(context.Background())
-	root, err := storageRoot(descriptor, cfg.RunnerInstance)
 	if err != nil {
 		b.settle(nil, "invalid_storage_descriptor: "+err.Error())
-		return b
+		return b, nil
 	}
 	options := client.Options{
 		Root: root, Config: func() *config.Client { return cfg }, Log: log,
@@ -64,7 +69,7 @@ func startBackend(descriptor json.RawMessage, cfg *config.Client, vault *vaultRo
 		options.SSH, options.Precheck = b.identity, b.identity.Check
 	}
 	b.opening.Go(func() { b.open(options) })
-	return b
+	return b, nil
 }
 
 // storageRoot is a sibling of the descriptor's database, which is never opened.

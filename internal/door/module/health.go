@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/client"
+	"github.com/cortexkit/ck-motor/internal/client/link"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/door/module/subc"
 )
@@ -24,23 +25,39 @@ func (s *server) health() subc.Health {
 // from one that met a fault which waiting does not mend.
 const outOfTime = 12 * time.Second
 
-// unreachableCounts counts the refusals for an unreachable runner. Its text has
-// every key that readers know, some for steps that this client does not have.
-type unreachableCounts struct{ connect, timeout, prepare atomic.Uint64 }
+// unreachableCounts counts the refusals that the link caused, by the step that
+// failed. The names are those that readers of health know.
+type unreachableCounts struct {
+	connect, timeout atomic.Uint64 // ssh did not get in: at once, or in all the attempts
+	helloRecv        atomic.Uint64 // it got in, and no runner spoke
+	unexpectedFrame  atomic.Uint64 // the runner did not start, or said something other than hello
+	helloSend        atomic.Uint64 // it said hello, and the link broke before a session began
+	haveExchange     atomic.Uint64 // the link broke while the runner was told what it lacks
+	prepare          atomic.Uint64 // any of these, for workspace.prepare
+}
 
 func (u *unreachableCounts) count(result *client.Result, prepare bool) {
-	switch {
-	case result.Terminal.Outcome.Reason != contract.Unreachable:
+	counter := &u.connect
+	switch reason := result.Terminal.Outcome.Reason; {
+	case reason != contract.Unreachable && reason != contract.TransferInterrupted:
+		return
 	case prepare:
-		u.prepare.Add(1)
+		counter = &u.prepare
+	case reason == contract.TransferInterrupted:
+		counter = &u.haveExchange
+	case result.FailedAt == link.StageShell, result.FailedAt == link.StageInstall:
+		counter = &u.helloRecv
+	case result.FailedAt == link.StageStart:
+		counter = &u.unexpectedFrame
+	case result.FailedAt == link.StageSession:
+		counter = &u.helloSend
 	case result.Connect >= outOfTime:
-		u.timeout.Add(1)
-	default:
-		u.connect.Add(1)
+		counter = &u.timeout
 	}
+	counter.Add(1)
 }
 
 func (u *unreachableCounts) String() string {
-	return fmt.Sprintf("unreachable_refusals_since_boot: connect=%d,hello_send=0,hello_recv=0,unexpected_frame=0,timeout_15s=%d,have_exchange=0,prepare=%d",
-		u.connect.Load(), u.timeout.Load(), u.prepare.Load())
+	return fmt.Sprintf("unreachable_refusals_since_boot: connect=%d,hello_send=%d,hello_recv=%d,unexpected_frame=%d,timeout_15s=%d,have_exchange=%d,prepare=%d",
+		u.connect.Load(), u.helloSend.Load(), u.helloRecv.Load(), u.unexpectedFrame.Load(), u.timeout.Load(), u.haveExchange.Load(), u.prepare.Load())
 }

@@ -55,7 +55,7 @@ func (c *call) run(ctx context.Context, p contract.RunParams, out *recordWriter)
 		return refuse(why)
 	}
 	out.wantsNetwork = p.Network != nil
-	return out.explain(c.client.Run(ctx, req, origin, client.Listener{Emit: out.emit}))
+	return out.explain(c.client.Run(ctx, req, origin, out.listener()))
 }
 
 func (c *call) runRequest(p contract.RunParams, direct bool) client.Request {
@@ -116,7 +116,7 @@ func (c *call) checkRun(p contract.RunParams, envNotForwarded []string) *contrac
 }
 
 func (c *call) attach(ctx context.Context, p contract.AttachParams, out *recordWriter) error {
-	return out.explain(c.client.Attach(ctx, client.Ticket{JobID: p.JobID}, p.FromSeq, client.Listener{Emit: out.emit}))
+	return out.explain(c.client.Attach(ctx, client.Ticket{JobID: p.JobID}, p.FromSeq, out.listener()))
 }
 
 func (c *call) cancel(ctx context.Context, job contract.JobRef) (contract.JobRef, error) {

@@ -3,6 +3,7 @@ package module
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/cortexkit/ck-motor/internal/client"
 	"github.com/cortexkit/ck-motor/internal/contract"
@@ -22,11 +23,16 @@ type recordWriter struct {
 
 	jobID string // known once the job may have reached the runner
 	// directJob is owed to the first record. By the time of that record the
-	// client has stored the secret's hash.
+	// client has stored the secret's hash, or set unstored.
 	directJob *contract.DirectJob
+	unstored  atomic.Bool
 	// notes are owed to the next record.
 	notes  []string
 	buffer []byte
+}
+
+func (w *recordWriter) listener() client.Listener {
+	return client.Listener{Emit: w.emit, Unstored: func() { w.unstored.Store(true) }}
 }
 
 func (w *recordWriter) emit(event client.Event) error {
@@ -80,14 +86,20 @@ func (w *recordWriter) remark(text string) {
 
 // own notes the job of this stream, and gives a direct route its right to it.
 func (w *recordWriter) own(jobID, secret string) {
-	if w.jobID == "" && secret != "" {
-		w.directJob = &contract.DirectJob{JobID: jobID, Secret: secret}
+	if w.call.route.role == roleDirect {
 		w.call.route.remember(jobID)
+	}
+	if secret != "" {
+		w.directJob = &contract.DirectJob{JobID: jobID, Secret: secret}
 	}
 	w.jobID = jobID
 }
 
 func (w *recordWriter) write(record contract.Record) (err error) {
+	if w.directJob != nil && w.unstored.Load() {
+		w.directJob = nil
+		w.remark("the job therefore has no secret, and only this command can follow or cancel it")
+	}
 	record.DirectJob, record.Notes, w.directJob, w.notes = w.directJob, w.notes, nil, nil
 	if w.buffer, err = record.AppendJSON(w.buffer[:0]); err != nil {
 		return err

@@ -43,10 +43,12 @@ func serve(ctx context.Context, connectionFile string, launch subc.Launch, cfg *
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
+	s := &server{conn: conn, cfg: cfg, log: log, routes: map[uint16]*route{}, runSlots: make(chan struct{}, maxRuns)}
 	ack, err := register(conn, launch, cfg)
 	if err == nil {
-		s := &server{conn: conn, cfg: cfg, log: log, routes: map[uint16]*route{}, runSlots: make(chan struct{}, maxRuns)}
-		s.backend = startBackend(ack.Storage, cfg, newVaultRoute(connectionFile, launch), log)
+		s.backend, err = startBackend(ack.Storage, cfg, newVaultRoute(connectionFile, launch), log)
+	}
+	if err == nil {
 		err = s.read()
 		s.shutDown()
 	}

@@ -54,8 +54,9 @@ func (d *Daemon) Spawn(id string, cmd *exec.Cmd) *Process {
 	}()
 	d.t.Cleanup(func() { p.Stop() })
 	testrig.Eventually(d.t, "the module to register", func() bool {
+		exited := p.Exited() // first, so that a module that has come and gone is still waited for
 		p.Module = d.Module(id)
-		return p.Module != nil || p.Exited()
+		return p.Module != nil || exited
 	})
 	return p
 }

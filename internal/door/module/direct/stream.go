@@ -90,7 +90,11 @@ func (t *translator) take(body []byte) (done bool, err error) {
 	}
 	switch {
 	case record.Accepted != nil:
-		return t.detach, t.emit(client.Event{Accepted: record.Accepted})
+		err := t.emit(client.Event{Accepted: record.Accepted})
+		if err == nil && t.detach && record.DirectJob == nil {
+			err = errors.New("the job was accepted without a secret, so nothing can attach to it")
+		}
+		return t.detach, err
 	case record.Started != nil:
 		return false, t.emit(client.Event{Started: record.Started})
 	case record.Output != nil:
