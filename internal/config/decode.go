@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -67,7 +68,7 @@ func (d *document) parse(raw []byte) error {
 		if _, blank := hujson.Parse(append(bytes.Clone(d.text), "{}"...)); blank == nil {
 			return nil
 		}
-		return fmt.Errorf("%s: %s", d.path, strings.TrimPrefix(err.Error(), "hujson: "))
+		return d.syntaxError(err)
 	}
 	root, ok := value.Value.(*hujson.Object)
 	if !ok {
@@ -75,6 +76,15 @@ func (d *document) parse(raw []byte) error {
 	}
 	d.root = root
 	return nil
+}
+
+// syntaxError words a parser's error. For a file that is cut short the parser names a line past the end.
+func (d *document) syntaxError(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		last := hujson.Value{StartOffset: len(bytes.TrimRight(d.text, " \t\n"))}
+		return d.errorAt(last, `the file ends too soon; look for a missing }, ], " or */`)
+	}
+	return fmt.Errorf("%s: %s", d.path, strings.TrimPrefix(err.Error(), "hujson: "))
 }
 
 func (d *document) errorAt(v hujson.Value, format string, args ...any) error {
