@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"sync"
@@ -30,11 +31,23 @@ func (f Frame) Decode(m Message) error {
 	return fmt.Errorf("the peer sent message %d in place of %T", f.Kind, m)
 }
 
-// Expect reads the next frame, which must hold a T.
-func Expect[T any, P interface {
+// Pointer is a pointer to a message T, as Decode needs one.
+type Pointer[T any] interface {
 	*T
 	Message
-}](c *Conn) (T, error) {
+}
+
+// Handle decodes the T that a frame should hold, and passes it to serve.
+func Handle[T any, P Pointer[T]](ctx context.Context, frame Frame, serve func(context.Context, T) error) error {
+	var m T
+	if err := frame.Decode(P(&m)); err != nil {
+		return err
+	}
+	return serve(ctx, m)
+}
+
+// Expect reads the next frame, which must hold a T.
+func Expect[T any, P Pointer[T]](c *Conn) (T, error) {
 	var m T
 	frame, err := c.Read()
 	if err == nil {

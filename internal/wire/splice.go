@@ -14,64 +14,78 @@ type Duplex interface {
 	CloseWrite() error
 }
 
-// Splice carries bytes between c, as frames of KindData, and a connection until both directions have ended
-// or one fails. It closes both.
-func Splice(c *Conn, other Duplex) error {
-	closeBoth := func() { _, _ = c.Close(), other.Close() }
-	var watching sync.WaitGroup
-	defer watching.Wait()
+// Join carries bytes both ways, passing on the end of each direction, until both have ended or one fails.
+// It closes both connections.
+func Join(a, b Duplex) error {
+	closeBoth := func() { _, _ = a.Close(), b.Close() }
 	defer closeBoth()
-	orClose := func(err error) error {
-		if err != nil {
-			closeBoth()
-		}
-		return err
-	}
 	var directions errgroup.Group
-	directions.Go(func() error { return orClose(spliceOut(c, other)) })
-	directions.Go(func() error {
-		err := orClose(spliceIn(c, other))
-		// The other direction may be silent for ever, and would then never notice that c has ended.
-		watching.Go(func() {
-			_, _ = c.Read()
-			closeBoth()
+	for _, ends := range [][2]Duplex{{a, b}, {b, a}} {
+		directions.Go(func() error {
+			_, err := io.Copy(ends[0], ends[1])
+			if err != nil {
+				closeBoth()
+			}
+			// If the peer has gone, the other direction finds out once it has carried what that peer sent.
+			_ = ends[0].CloseWrite()
+			return err
 		})
-		return err
-	})
+	}
 	return directions.Wait()
 }
 
-func spliceIn(c *Conn, to Duplex) error {
-	for {
-		frame, err := c.Read()
-		switch {
-		case err != nil:
-			return err
-		case frame.Kind != KindData:
-			return errors.New("the peer sent a message among forwarded bytes")
-		case len(frame.Body) == 0:
-			return to.CloseWrite()
-		}
-		if _, err := to.Write(frame.Body); err != nil {
-			return err
-		}
-	}
+// Splice is Join for a Conn that carries the bytes as frames of KindData.
+func Splice(c *Conn, other Duplex) error {
+	f := &framed{conn: c}
+	defer f.watching.Wait()
+	f.ended = func() { _ = other.Close() }
+	return Join(f, other)
 }
 
-func spliceOut(c *Conn, from Duplex) error {
-	send := func(data []byte) error { return errors.Join(c.WriteData(KindData, nil, data), c.Flush()) }
-	buffer := make([]byte, directSize)
-	for {
-		n, err := from.Read(buffer)
-		if n > 0 {
-			if err := send(buffer[:n]); err != nil {
-				return err
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			return send(nil)
-		} else if err != nil {
-			return err
-		}
-	}
+// framed is a Conn as a Duplex. An empty frame ends a direction.
+type framed struct {
+	conn   *Conn
+	unread []byte
+	// ended is called if conn ends after its last byte was read. The other direction may be silent for ever,
+	// and would then never notice.
+	ended    func()
+	watching sync.WaitGroup
 }
+
+func (f *framed) Read(p []byte) (int, error) {
+	if len(f.unread) == 0 {
+		frame, err := f.conn.Read()
+		switch {
+		case errors.Is(err, io.EOF):
+			return 0, io.ErrUnexpectedEOF
+		case err != nil:
+			return 0, err
+		case frame.Kind != KindData:
+			return 0, errors.New("the peer sent a message among forwarded bytes")
+		case len(frame.Body) == 0:
+			f.watching.Go(func() {
+				_, _ = f.conn.Read()
+				f.ended()
+			})
+			return 0, io.EOF
+		}
+		f.unread = frame.Body
+	}
+	n := copy(p, f.unread)
+	f.unread = f.unread[n:]
+	return n, nil
+}
+
+func (f *framed) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	return len(p), f.send(p)
+}
+
+func (f *framed) send(data []byte) error {
+	return errors.Join(f.conn.WriteData(KindData, nil, data), f.conn.Flush())
+}
+
+func (f *framed) CloseWrite() error { return f.send(nil) }
+func (f *framed) Close() error      { return f.conn.Close() }

@@ -113,25 +113,8 @@ func (p *proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if _, err := io.CopyN(far, buffered, int64(buffered.Reader.Buffered())); err == nil {
-		Join(near.(counted).TCPConn, far.(*net.TCPConn))
+		_ = wire.Join(near.(counted).TCPConn, far.(*net.TCPConn)) // Either end may reset its connection; the other sees it close.
 	}
-}
-
-// Join carries bytes both ways, passing on the end of each direction, until both have ended or one fails.
-// It closes both connections.
-func Join(a, b wire.Duplex) {
-	closeBoth := func() { _, _ = a.Close(), b.Close() }
-	defer closeBoth()
-	var directions sync.WaitGroup
-	for _, ends := range [][2]wire.Duplex{{a, b}, {b, a}} {
-		directions.Go(func() {
-			if _, err := io.Copy(ends[0], ends[1]); err != nil {
-				closeBoth()
-			}
-			_ = ends[0].CloseWrite()
-		})
-	}
-	directions.Wait()
 }
 
 // limited accepts a connection only while there is a place for it. Its connections, unlike those of

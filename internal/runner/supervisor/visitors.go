@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cortexkit/ck-motor/internal/runner/outbound"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -55,7 +54,7 @@ func forward(stream wire.Duplex, port uint16) {
 	for _, address := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
 		if inside, err := net.DialTimeout("tcp", netip.AddrPortFrom(address, port).String(), dialTimeout); err == nil {
 			_, _ = stream.Write([]byte{0})
-			outbound.Join(stream, inside.(*net.TCPConn))
+			_ = wire.Join(stream, inside.(*net.TCPConn)) // Either end may reset its connection; the other sees it close.
 			return
 		}
 	}
