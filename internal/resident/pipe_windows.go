@@ -71,15 +71,26 @@ func (p Place) dial(ctx context.Context) (net.Conn, error) {
 	return conn, nil
 }
 
+// PeerPID returns the ID of the process that a connection from Dial leads to, or 0 if that cannot be told.
+func PeerPID(conn net.Conn) int {
+	pid, _ := serverPID(conn)
+	return int(pid)
+}
+
+func serverPID(conn net.Conn) (pid uint32, err error) {
+	pipe, ok := conn.(interface{ Fd() uintptr })
+	if !ok {
+		return 0, errors.New("not a pipe")
+	}
+	err = windows.GetNamedPipeServerProcessId(windows.Handle(pipe.Fd()), &pid)
+	return pid, err
+}
+
 // checkServer guards against another user who took the name of a pipe after
 // its process died.
 func checkServer(conn net.Conn) error {
-	pipe, ok := conn.(interface{ Fd() uintptr })
-	if !ok {
-		return errors.New("not a pipe")
-	}
-	var pid uint32
-	if err := windows.GetNamedPipeServerProcessId(windows.Handle(pipe.Fd()), &pid); err != nil {
+	pid, err := serverPID(conn)
+	if err != nil {
 		return err
 	}
 	process, err := windows.OpenProcess(windows.PROCESS_QUERY_LIMITED_INFORMATION, false, pid)

@@ -145,6 +145,30 @@ func (p Place) start(ctx context.Context, command *exec.Cmd) (net.Conn, error) {
 	return nil, fmt.Errorf("the %s did not start (see %s): %w", p.Name, p.LogPath(), err)
 }
 
+// Kill ends the place's process, whose ID came from PeerPID, and waits until it has stopped listening.
+func (p Place) Kill(ctx context.Context, pid int) error {
+	if pid <= 0 {
+		return fmt.Errorf("the %s is in another PID namespace; end it from there", p.Name)
+	}
+	process, err := os.FindProcess(pid)
+	if err == nil {
+		err = process.Kill()
+	}
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for ; err == nil; err = pause(ctx) {
+		conn, absent := p.dial(ctx)
+		if absent != nil {
+			return nil
+		}
+		succeeded := PeerPID(conn) != pid
+		if _ = conn.Close(); succeeded {
+			return nil
+		}
+	}
+	return fmt.Errorf("end the %s, process %d: %w", p.Name, pid, err)
+}
+
 func pause(ctx context.Context) error {
 	select {
 	case <-time.After(lockRetry):

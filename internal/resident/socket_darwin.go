@@ -22,10 +22,11 @@ func (p Place) withShortAddress(use func(address string) error) error {
 	return use(filepath.Join(link, p.Name+".sock"))
 }
 
-func peerUID(fd int) (uint32, error) {
-	peer, err := unix.GetsockoptXucred(fd, unix.SOL_LOCAL, unix.LOCAL_PEERCRED)
+func socketPeer(fd int) (peer, error) {
+	credentials, err := unix.GetsockoptXucred(fd, unix.SOL_LOCAL, unix.LOCAL_PEERCRED)
 	if err != nil {
-		return 0, err
+		return peer{}, err
 	}
-	return peer.Uid, nil
+	pid, _ := unix.GetsockoptInt(fd, unix.SOL_LOCAL, unix.LOCAL_PEERPID) // A peer that has closed has none.
+	return peer{uid: int(credentials.Uid), pid: pid}, nil
 }

@@ -17,10 +17,10 @@ func (p Place) withShortAddress(use func(address string) error) error {
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s.sock", dir.Fd(), p.Name))
 }
 
-func peerUID(fd int) (uint32, error) {
-	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+func socketPeer(fd int) (peer, error) {
+	credentials, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
-		return 0, err
+		return peer{}, err
 	}
-	return peer.Uid, nil
+	return peer{uid: int(credentials.Uid), pid: int(credentials.Pid)}, nil
 }

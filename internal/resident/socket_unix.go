@@ -93,22 +93,34 @@ func (l ownListener) Accept() (net.Conn, error) {
 	}
 }
 
-func checkPeer(conn net.Conn) error {
+// peer is the process at the other end of a socket.
+type peer struct{ uid, pid int }
+
+func peerOf(conn net.Conn) (p peer, err error) {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
-		return errors.New("not a socket")
+		return p, errors.New("not a socket")
 	}
 	raw, err := socket.SyscallConn()
 	if err != nil {
-		return err
+		return p, err
 	}
-	var uid uint32
-	var peerErr error
-	if err := raw.Control(func(fd uintptr) { uid, peerErr = peerUID(int(fd)) }); err != nil {
-		return err
+	if err := raw.Control(func(fd uintptr) { p, err = socketPeer(int(fd)) }); err != nil {
+		return p, err
 	}
-	if peerErr == nil && int(uid) != os.Geteuid() {
-		return fmt.Errorf("the other end belongs to user %d, not to this one", uid)
+	return p, err
+}
+
+func checkPeer(conn net.Conn) error {
+	p, err := peerOf(conn)
+	if err == nil && p.uid != os.Geteuid() {
+		return fmt.Errorf("the other end belongs to user %d, not to this one", p.uid)
 	}
-	return peerErr
+	return err
+}
+
+// PeerPID returns the ID of the process that a connection from Dial leads to, or 0 if that cannot be told.
+func PeerPID(conn net.Conn) int {
+	p, _ := peerOf(conn)
+	return p.pid
 }

@@ -46,7 +46,7 @@ func (s *server) dispatch(ctx context.Context, conn *wire.Conn, request wire.Fra
 	case kindStatus:
 		return unary(ctx, conn, request, s.status)
 	case kindKnows:
-		return conn.Send(reply[bool]{s.knows(request)})
+		return unary(ctx, conn, request, s.knows)
 	case kindRecent:
 		return conn.Send(reply[[]client.RecentJob]{s.client.Recent(recentJobs)})
 	case kindInfo:
@@ -68,18 +68,12 @@ func (s *server) dispatch(ctx context.Context, conn *wire.Conn, request wire.Fra
 			return s.watch(ctx, conn, call, to.Input)
 		})
 	case kindForward:
-		return s.forward(ctx, conn, request)
+		return wire.Handle(ctx, request, func(ctx context.Context, call forwardCall) error { return s.forward(ctx, conn, call) })
 	}
 	return fmt.Errorf("the running service, build %s, does not know this request; end it with `ck-motor service stop` (jobs go on)", s.Build)
 }
 
-// A message is a pointer to a request.
-type message[T any] interface {
-	*T
-	wire.Message
-}
-
-func unary[T, R any, P message[T]](ctx context.Context, conn *wire.Conn, frame wire.Frame, serve func(context.Context, T) (R, error)) error {
+func unary[T, R any, P wire.Pointer[T]](ctx context.Context, conn *wire.Conn, frame wire.Frame, serve func(context.Context, T) (R, error)) error {
 	return streaming[T, P](ctx, conn, frame, func(ctx context.Context, request T, _ client.Listener) error {
 		value, err := serve(ctx, request)
 		if err != nil {
@@ -90,11 +84,14 @@ func unary[T, R any, P message[T]](ctx context.Context, conn *wire.Conn, frame w
 }
 
 // streaming serves a request with a ctx that ends when the caller hangs up, and closes conn.
-func streaming[T any, P message[T]](ctx context.Context, conn *wire.Conn, frame wire.Frame, serve func(context.Context, T, client.Listener) error) error {
-	var request T
-	if err := frame.Decode(P(&request)); err != nil {
-		return err
-	}
+func streaming[T any, P wire.Pointer[T]](ctx context.Context, conn *wire.Conn, frame wire.Frame, serve func(context.Context, T, client.Listener) error) error {
+	return wire.Handle[T, P](ctx, frame, func(ctx context.Context, request T) error {
+		return attend(ctx, conn, func(ctx context.Context, to client.Listener) error { return serve(ctx, request, to) })
+	})
+}
+
+// attend gives serve the caller at the other end of conn as a listener.
+func attend(ctx context.Context, conn *wire.Conn, serve func(context.Context, client.Listener) error) error {
 	var reader sync.WaitGroup
 	defer reader.Wait()
 	defer conn.Close()
@@ -123,7 +120,7 @@ func streaming[T any, P message[T]](ctx context.Context, conn *wire.Conn, frame 
 		}
 		return errors.Join(conn.WriteOutput(*e.Output), conn.Flush())
 	}
-	if err := serve(ctx, request, client.Listener{Emit: emit, Input: inputs}); err != nil {
+	if err := serve(ctx, client.Listener{Emit: emit, Input: inputs}); err != nil {
 		return conn.Send(failure(err))
 	}
 	return nil
@@ -185,9 +182,8 @@ func (s *server) admitted(job door.Job) error {
 	return nil
 }
 
-func (s *server) knows(request wire.Frame) bool {
-	var call knowsCall
-	return request.Decode(&call) == nil && s.client.Knows(call.JobID)
+func (s *server) knows(_ context.Context, call knowsCall) (bool, error) {
+	return s.client.Knows(call.JobID), nil
 }
 
 func (s *server) attach(ctx context.Context, call attachCall, to client.Listener) error {
@@ -268,11 +264,7 @@ func canonicalAsFarAsItExists(path string) string {
 }
 
 // forward passes frames between the caller and a port of the job, until either hangs up.
-func (s *server) forward(ctx context.Context, conn *wire.Conn, request wire.Frame) error {
-	var call forwardCall
-	if err := request.Decode(&call); err != nil {
-		return err
-	}
+func (s *server) forward(ctx context.Context, conn *wire.Conn, call forwardCall) error {
 	if err := s.admitted(call.Job); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"time"
 
 	"github.com/cortexkit/ck-motor/internal/build"
 	"github.com/cortexkit/ck-motor/internal/client"
@@ -28,6 +29,7 @@ const tries = 5
 type Door struct {
 	place   resident.Place
 	program Program
+	beat    time.Duration
 }
 
 // Program is the ck-motor that a Door starts as the service, and in place of an older one.
@@ -44,7 +46,7 @@ var _ door.Door = (*Door)(nil)
 
 // NewDoor returns the door of the service at place. It connects to nothing yet.
 func NewDoor(place resident.Place, program Program) *Door {
-	return &Door{place: place, program: program}
+	return &Door{place: place, program: program, beat: beat}
 }
 
 // Close does nothing: a Door holds no connection between calls.
@@ -53,7 +55,12 @@ func (*Door) Close() error { return nil }
 // A lostError says that the connection to the service broke.
 type lostError struct{ error }
 
+func (e lostError) Unwrap() error { return e.error }
+
 func (e lostError) Error() string {
+	if isHung(e.error) {
+		return e.error.Error()
+	}
 	if errors.Is(e.error, io.EOF) {
 		return "the service went away"
 	}
@@ -84,7 +91,7 @@ func (d *Door) open(ctx context.Context, request wire.Message) (*line, error) {
 }
 
 func (d *Door) send(socket net.Conn, request wire.Message) (*line, error) {
-	l := &line{wire.NewConn(socket, false), socket}
+	l := &line{wire.NewConn(d.watched(socket), false), socket}
 	err := l.Write(hello{Protocol: protocol, Build: d.program.Build, Env: os.Environ()})
 	if err == nil {
 		err = l.Send(request)
@@ -139,7 +146,7 @@ func begin[T any](ctx context.Context, d *Door, request wire.Message) (l *line, 
 			}
 			_ = l.Close()
 		}
-		if !isLost(err) {
+		if !isLost(err) || isHung(err) {
 			return nil, value, err
 		}
 	}
@@ -223,7 +230,7 @@ func (d *Door) Forward(ctx context.Context, job door.Job, port uint16) (*wire.Co
 	return l.Conn, nil
 }
 
-// Stop ends the service, if one runs, and waits until it has gone. Jobs go on.
+// Stop ends the service, if one runs, and waits until it has gone. One that has hung is killed. Jobs go on.
 func (d *Door) Stop(ctx context.Context) (wasRunning bool, err error) {
 	socket, err := d.place.Dial(ctx)
 	if errors.Is(err, resident.ErrAbsent) {
@@ -236,6 +243,9 @@ func (d *Door) Stop(ctx context.Context) (wasRunning bool, err error) {
 	if err == nil {
 		defer l.Close()
 		_, err = receive[wire.Done](ctx, l)
+	}
+	if hung, ok := errors.AsType[hungError](err); ok {
+		return true, d.place.Kill(ctx, hung.pid)
 	}
 	if isLost(err) {
 		return true, nil

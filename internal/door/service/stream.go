@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,7 +25,8 @@ const (
 //
 // The service writes the Submitting event before the job can reach a runner, and a socket delivers what a dead
 // process wrote. So a line that ends without that event proves that nothing ran, and the request is made again;
-// after it, Run only ever attaches. Every error before that event is a Refusal, also when ctx ended.
+// after it, Run only ever attaches. Every error before that event is a Refusal, also when ctx ended, but for a hung
+// service where the system gives no such proof.
 func (d *Door) Run(ctx context.Context, req client.Request, to client.Listener) error {
 	s := &stream{door: d, to: to, detach: req.Detach}
 	var err error
@@ -33,10 +35,10 @@ func (d *Door) Run(ctx context.Context, req client.Request, to client.Listener) 
 		if s.job.JobID != "" {
 			return s.resume(ctx, err)
 		}
-		if err == nil {
-			return nil
+		if err == nil || isHung(err) && !closeIsProof {
+			return err
 		}
-		if !isLost(err) {
+		if !isLost(err) || isHung(err) {
 			return contract.AsRefusal(err, contract.Unreachable)
 		}
 	}
@@ -47,7 +49,7 @@ func (d *Door) Run(ctx context.Context, req client.Request, to client.Listener) 
 func (d *Door) Attach(ctx context.Context, job door.Job, fromSeq uint64, to client.Listener) error {
 	s := &stream{door: d, to: to, job: job, next: fromSeq}
 	err := s.attach(ctx)
-	if errors.Is(err, door.ErrNoSuchJob) {
+	if errors.Is(err, door.ErrNoSuchJob) || isHung(err) && !s.heard {
 		return err
 	}
 	return s.resume(ctx, err)
@@ -66,6 +68,8 @@ type stream struct {
 	// attached says that the current line is an attach, which gives no Accepted.
 	attached bool
 	input    inputLog
+	// remarked holds the remarks that the listener has had, which an attach may bring again.
+	remarked []string
 }
 
 func (s *stream) call() streamCall {
@@ -86,6 +90,11 @@ func (s *stream) resume(ctx context.Context, err error) error {
 		}
 		if s.to.Patience > 0 && time.Since(lostAt) > s.to.Patience {
 			return s.door.seeLog(fmt.Errorf("no contact for %s: %w", s.to.Patience, err))
+		}
+		if isHung(err) {
+			if err := s.notify(client.Event{Notice: &wire.Notice{Text: err.Error()}}); err != nil {
+				return err
+			}
 		}
 		if !sleep(ctx, pause) {
 			return ctx.Err()
@@ -190,7 +199,18 @@ func (s *stream) emit(frame wire.Frame) (last bool, err error) {
 		// The acceptance was lost with the service, but the runner has the job.
 		e = event{Accepted: &contract.Accepted{JobID: s.job.JobID}}
 	}
-	return e.Result != nil || s.detach && e.Accepted != nil, s.to.Emit(client.Event(e))
+	return e.Result != nil || s.detach && e.Accepted != nil, s.notify(client.Event(e))
+}
+
+// notify passes an event on, unless it repeats a remark.
+func (s *stream) notify(e client.Event) error {
+	if e.Notice != nil && e.Notice.Phase == "" {
+		if slices.Contains(s.remarked, e.Notice.Text) {
+			return nil
+		}
+		s.remarked = append(s.remarked, e.Notice.Text)
+	}
+	return s.to.Emit(e)
 }
 
 func pastUpload(phase wire.Phase) bool {

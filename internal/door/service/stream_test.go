@@ -159,6 +159,21 @@ func TestDetachedRunTakesNoWaitForAnAcceptance(t *testing.T) {
 	}
 }
 
+func TestARemarkIsNotRepeatedByAnAttach(t *testing.T) {
+	first, second := event{Notice: &wire.Notice{Text: "first"}}, event{Notice: &wire.Notice{Text: "second"}}
+	d, _ := dying(t, sends(submitting(), first), sends(first, second, event{Result: &client.Result{}}))
+	var remarks []string
+	testrig.Check(t, d.Run(t.Context(), client.Request{}, client.Listener{Emit: func(e client.Event) error {
+		if e.Notice != nil {
+			remarks = append(remarks, e.Notice.Text)
+		}
+		return nil
+	}}))
+	if !slices.Equal(remarks, []string{"first", "second"}) {
+		t.Errorf("the remarks were %q", remarks)
+	}
+}
+
 func TestServiceLeavesWhenIdle(t *testing.T) {
 	place := resident.Place{Dir: testrig.TempDir(t), Name: "service"}
 	testrig.Check(t, Serve(t.Context(), Options{Place: place, Idle: time.Millisecond}))
