@@ -154,7 +154,7 @@ func (j *faultJob) check(heard map[string]int) {
 		j.blame("ran, though motor said that it had not")
 	case j.verdict == faultExited && ends != 1:
 		j.blame("has an exit status, but never reached its end")
-	case j.verdict == faultUnknown && !j.episode.mayLose && (starts > 0 || !j.episode.runnerDied):
+	case j.verdict == faultUnknown && !j.episode.mayLose:
 		j.blame("has no known outcome, though the fault destroyed nothing (started %d, ended %d)", starts, ends)
 	}
 }

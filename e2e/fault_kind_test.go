@@ -135,7 +135,7 @@ func faultAtMoment(act func(*faultEpisode)) func(*faultEpisode) func() {
 
 func faultKill(role world.Role) func(*faultEpisode) func() {
 	return faultAtMoment(func(e *faultEpisode) {
-		e.mayLose, e.runnerDied = role == world.Supervisor, role == world.Runner
+		e.mayLose = role == world.Supervisor
 		e.Kill(role)
 	})
 }
@@ -174,12 +174,13 @@ func faultAtStep(side faultSide, action fault.Action) func(*faultEpisode) func()
 		resident := world.Service
 		if faults == e.RunnerFaults {
 			resident = world.Runner
-			inSupervisor := strings.HasPrefix(step, "job-") && !strings.HasPrefix(step, "job-release")
-			e.mayLose, e.runnerDied = inSupervisor, true
+			e.mayLose = strings.HasPrefix(step, "job-") && !strings.HasPrefix(step, "job-release") // a supervisor's step
 		}
 		restart := e.random.IntN(4) == 0 // reaches the steps of start-up and recovery
 		if restart {
 			e.note("after a restart")
+			// A runner that cannot sync a start kills the supervisor, and may die before it has recorded the refusal.
+			e.mayLose = e.mayLose || resident == world.Runner && action == fault.DiskFull
 		}
 		return func() {
 			defer faults.Disarm(step)

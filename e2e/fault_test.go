@@ -141,9 +141,6 @@ type faultEpisode struct {
 	quiet chan struct{}
 	// mayLose is set by a fault that can destroy the knowledge of a job's end.
 	mayLose bool
-	// runnerDied allows an unknown outcome for a job that did not start: a runner that dies between
-	// recording a start and releasing the command leaves no proof either way.
-	runnerDied bool
 
 	mu   sync.Mutex
 	jobs []*faultJob

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/testrig"
 	"github.com/cortexkit/ck-motor/internal/testrig/world"
 	"github.com/cortexkit/ck-motor/internal/wire"
@@ -75,6 +76,35 @@ func TestAQueuedJobIsLostToARestartAndNeverRuns(t *testing.T) {
 	if w.Run("true").OK(); len(witness.Heard()) > 0 {
 		t.Error("the refused job ran")
 	}
+}
+
+func TestARunnerThatDiesAroundTheReleaseLeavesATrueAnswer(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Faults: true})
+	witness := w.NewWitness()
+	w.RunnerFaults.Arm("job-release:before", fault.Crash)
+	w.Run(witness.Tell("unreleased")).Expect(200).Says(string(contract.LostToRestart))
+	w.RunnerFaults.Arm("job-release:after", fault.Crash)
+	w.Run(witness.Tell("released") + "; exit 7").Expect(7)
+	if heard := witness.Heard(); !slices.Equal(heard, []string{"released"}) {
+		t.Errorf("ran: %q", heard)
+	}
+}
+
+func TestAJobThatTheLedgerLostIsAdoptedAndKeepsItsWorkspace(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{})
+	gate := w.NewGate()
+	running := w.Start("echo one; " + gate.Wait + "; echo two; exit 7")
+	running.Await("one")
+	testrig.Check(t, os.Remove(w.Runner.Path(wire.RunnerHome+"/runner/main/ledger")))
+	w.Kill(world.Runner)
+	testrig.Eventually(t, "the link to be made again", func() bool { return w.Motor("ps").Status == 0 })
+	next := w.Start("true")
+	next.Await("earlier job in this workspace: " + running.JobID())
+	gate.Open()
+	running.Wait().Expect(7).Prints("one\ntwo\n")
+	next.Wait().OK()
 }
 
 func TestAJobWhoseSupervisorDiesIsUnknown(t *testing.T) {

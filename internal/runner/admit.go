@@ -22,7 +22,8 @@ func (q request) submit(ctx context.Context, submit wire.Submit) error {
 	if err != nil {
 		return err
 	}
-	pinned, err := r.receive(ctx, conn, j)
+	defer close(j.answered)
+	pinned, err := q.receive(ctx, j)
 	if err != nil {
 		r.endUnstarted(j, j.progress().Record, err)
 		// The client may be blocked in the middle of its upload, so the stream is closed without waiting for it.
@@ -63,13 +64,16 @@ func defaultClaim(vcpus uint32) uint32 {
 }
 
 // receive returns the job's snapshot, whole and pinned, unless the job is refused or cancelled first.
-func (r *Runner) receive(ctx context.Context, conn *wire.Conn, j *job) (*workspace.Pinned, error) {
-	if err := r.admit(j); err != nil {
+func (q request) receive(ctx context.Context, j *job) (*workspace.Pinned, error) {
+	if err := q.admit(j); err != nil {
 		return nil, err
 	}
 	// A cancellation must interrupt a read of the upload.
-	defer context.AfterFunc(j.wanted, func() { _ = conn.Close() })()
-	pinned, err := r.workspaces.Receive(ctx, conn, j.progress().workspace())
+	defer context.AfterFunc(j.wanted, func() { _ = q.conn.Close() })()
+	defer q.line.guard(func() {
+		j.abort(&contract.Refusal{Reason: contract.TransferInterrupted, Detail: fmt.Sprintf("the upload stood still for %v; run it again", stallLimit)})
+	})()
+	pinned, err := q.workspaces.Receive(ctx, q.conn, j.progress().workspace())
 	if err != nil {
 		return nil, cmp.Or(context.Cause(j.wanted), error(contract.AsRefusal(err, contract.TransferInterrupted)))
 	}

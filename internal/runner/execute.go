@@ -156,7 +156,12 @@ func (x *execution) launch(ready *supervisor.Ready, head string) (*supervisor.Pr
 		Env:     slices.Concat([]string{"CK_REMOTE_SOURCE_COMMIT=" + head}, x.equipment.Env, job.Env),
 		Timeout: job.Timeout, Memory: job.Memory, VCPUs: x.record.VCPUs, ExplicitVCPUs: job.VCPUs != nil,
 		Stdin: job.Stdin, TTY: job.TTY, Caller: x.caller, Hold: x.lease,
-	}, func() error { return x.r.store(x.job, x.record) })
+	}, func() error {
+		if err := x.r.store(x.job, x.record); err != nil {
+			return err
+		}
+		return x.r.ledger.Duplicate(x.record)
+	})
 }
 
 // watch follows a running job to its end, and reports false if the runner left first.

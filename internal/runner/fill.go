@@ -15,16 +15,13 @@ import (
 var errYielded = errors.New("a job needs the runner")
 
 func (q request) fillQuery(_ context.Context, query wire.FillQuery) error {
-	wanted := q.fills && runtime.GOOS == "linux" && q.open() == nil && q.cache.Wants(cache.Repository{Client: q.peer.Client, Root: query.RepositoryRoot}, query.Commit)
+	wanted := !q.embedded && runtime.GOOS == "linux" && q.open() == nil && q.cache.Wants(cache.Repository{Client: q.peer.Client, Root: query.RepositoryRoot}, query.Commit)
 	return q.conn.Send(wire.FillWanted{Wanted: wanted})
 }
 
 // fill builds a repository's shared cache from a snapshot of its verified tip. Nobody waits for it, and its result
 // shows only in reports.
 func (x *execution) fill(pinned *workspace.Pinned) {
-	x.r.mu.Lock()
-	x.background = true
-	x.r.mu.Unlock()
 	x.record.Accepted = &wire.Accepted{}
 	x.advance(func(p *progress) { p.Record = x.record })
 

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/fault"
@@ -56,21 +55,33 @@ func (r *Runner) expireJobs(now time.Time) error {
 }
 
 // makeRoom gets the disk above its floor or refuses the job. Idle workspaces go first, because they can be made again,
-// and then the bulky output of ended jobs, oldest first. Their outcomes stay.
+// and then the bulky output of ended jobs, oldest first. Their outcomes stay. No job's files are weighed twice.
 func (r *Runner) makeRoom() error {
-	err := r.workspaces.MakeRoom()
-	if err == nil {
+	full := r.workspaces.MakeRoom()
+	if full == nil {
 		return nil
 	}
-	for _, jobID := range slices.Backward(r.ledger.Ended("")) {
+	r.weighing.Lock()
+	defer r.weighing.Unlock()
+	for !r.roomy() {
+		jobID, turn, ok := r.ledger.NextEnded(r.weighed)
+		if !ok {
+			break
+		}
+		r.weighed = turn
 		if dir := r.jobDir(jobID); diskUse(dir) >= worthDropping {
 			r.log.Warn("dropping a job's output to free disk", "job", jobID, "error", errors.Join(joblog.Discard(dir), kept.Discard(dir)))
-			if err = r.workspaces.MakeRoom(); err == nil {
-				break
-			}
 		}
 	}
-	return err
+	if r.roomy() {
+		return nil
+	}
+	return full
+}
+
+func (r *Runner) roomy() bool {
+	disk := r.workspaces.Disk()
+	return disk.FreeBytes == nil || *disk.FreeBytes >= disk.FloorBytes
 }
 
 func diskUse(dir string) (size int64) {

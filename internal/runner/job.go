@@ -24,8 +24,8 @@ type job struct {
 	arrived time.Time
 	// caller is the address that the job came from, or empty.
 	caller string
-	// background marks the runner's own work, which no caller waits for.
-	background bool
+	// answered is closed when the submitter's stream has ended.
+	answered chan struct{}
 	// lease keeps the job's allocation in a pool alive. It is nil elsewhere.
 	lease *os.File
 
@@ -50,7 +50,7 @@ type progress struct {
 }
 
 func newJob(life context.Context, submit wire.Submit, record ledger.Record) *job {
-	j := &job{submit: submit, arrived: time.Now(), now: progress{Record: record, changed: make(chan struct{})}}
+	j := &job{submit: submit, arrived: time.Now(), answered: make(chan struct{}), now: progress{Record: record, changed: make(chan struct{})}}
 	j.wanted, j.abort = context.WithCancelCause(life)
 	return j
 }
@@ -109,6 +109,14 @@ func (p progress) endedAs(outcome contract.OutcomeType) bool {
 
 // decided reports whether the job has started, or is sure never to.
 func (p progress) decided() bool { return p.process != nil || p.finished() }
+
+// background reports whether the job is the runner's own work, which no caller waits for once it is accepted.
+func (j *job) background(now progress) bool {
+	return j.submit.Job.Class == wire.ClassFill && now.Accepted != nil
+}
+
+// mayBeLeft reports whether the runner could make way for another without failing the job's caller.
+func (j *job) mayBeLeft(now progress) bool { return now.decided() || j.background(now) }
 
 // cancel returns once the job is sure never to start, or its supervisor has been told to stop it.
 func (j *job) cancel(ctx context.Context) error {

@@ -11,7 +11,7 @@ import (
 )
 
 // recorded reports whether the job belongs in the ledger. What runs no caller's command may run twice.
-func (j *job) recorded() bool { return !j.submit.Job.Prepare && !j.background }
+func (j *job) recorded() bool { return !j.submit.Job.Prepare && !j.background(j.progress()) }
 
 // store makes a job's record durable.
 func (r *Runner) store(j *job, record ledger.Record) error {
@@ -52,6 +52,7 @@ func (r *Runner) end(j *job, record ledger.Record, finished wire.Finished) {
 	if err = errors.Join(err, r.ledger.Sync()); err != nil {
 		r.log.Error("cannot record a job's end", "job", record.JobID, "error", err)
 	}
+	r.ledger.DropDuplicate(record.JobID)
 	r.log.Info("job ended", "job", record.JobID, "workspace", record.Workspace, "outcome", terminal.Outcome.Type,
 		"reason", terminal.Outcome.Reason, "detail", terminal.RefusalDetail, "wall_ms", terminal.WallMS)
 }

@@ -51,17 +51,14 @@ func (q request) status(_ context.Context, query wire.StatusQuery) error {
 
 func (q request) report(ctx context.Context, query wire.ReportQuery) error {
 	report := q.describe(q.peer.Client)
-	if query.Recent > 0 {
-		ended := q.ledger.Ended(q.peer.Client)
-		for _, jobID := range ended[:min(len(ended), query.Recent)] {
-			record, err := q.ledger.Get(jobID)
-			if err != nil {
-				return err
-			}
-			if record != nil {
-				info, _ := endedJob(*record).info(q.peer.Client)
-				report.Jobs = append(report.Jobs, info)
-			}
+	for _, jobID := range q.ledger.Latest(q.peer.Client, query.Recent) {
+		record, err := q.ledger.Get(jobID)
+		if err != nil {
+			return err
+		}
+		if record != nil {
+			info, _ := endedJob(*record).info(q.peer.Client)
+			report.Jobs = append(report.Jobs, info)
 		}
 	}
 	if query.Checks {

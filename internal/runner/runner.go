@@ -40,8 +40,12 @@ type Runner struct {
 	sandboxes  *supervisor.Pool
 	cache      *cache.Cache
 	tally      tally
-	// fills is false for the embedded runner, which has no time to spare.
-	fills bool
+	// embedded says that the runner serves its own machine, where there is no time to spare for fills or compression.
+	embedded bool
+
+	// weighed is the last ended job whose files makeRoom has looked at.
+	weighing sync.Mutex
+	weighed  ledger.Turn
 
 	// life ends at Close, which waits for work.
 	life context.Context
@@ -59,7 +63,7 @@ type Runner struct {
 func Open(instance listen.Instance) (_ listen.Runner, err error) {
 	r := &Runner{
 		root: instance.Root, log: instance.Log, config: config.FollowRunner(config.RunnerPath(), instance.Name),
-		build: build.Current(), started: fault.Now(), jobs: map[string]*job{}, fills: !instance.Embedded,
+		build: build.Current(), started: fault.Now(), jobs: map[string]*job{}, embedded: instance.Embedded,
 	}
 	r.life, r.stop = context.WithCancelCause(context.Background())
 	r.scheduler = schedule.New(r.host)
@@ -118,13 +122,35 @@ func (r *Runner) Idle() bool {
 func (r *Runner) Retire() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.retiring = r.retiring || r.unstarted() == nil
+	return r.retiring
+}
+
+// unstarted returns any job that a caller waits for and that has yet to start, or nil. The caller holds mu.
+func (r *Runner) unstarted() *job {
 	for _, j := range r.jobs {
-		if !j.progress().decided() && !j.background {
-			return false
+		if !j.mayBeLeft(j.progress()) {
+			return j
 		}
 	}
-	r.retiring = true
-	return true
+	return nil
+}
+
+// AwaitStart returns when Retire is worth another try, or ctx ends.
+func (r *Runner) AwaitStart(ctx context.Context) {
+	r.mu.Lock()
+	j := r.unstarted()
+	r.mu.Unlock()
+	if j == nil {
+		return
+	}
+	if _, err := j.await(ctx, j.mayBeLeft); err == nil && j.submit.Job.Prepare {
+		// A successor would know nothing of it, so its submitter must have had the answer.
+		select {
+		case <-j.answered:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // Close leaves running jobs to the next runner. Every call of Serve must have returned.

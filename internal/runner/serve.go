@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
@@ -16,14 +17,16 @@ import (
 )
 
 // Serve answers the one request that opens a stream, and closes it. Ending ctx detaches the client and stops no job.
-func (r *Runner) Serve(ctx context.Context, conn *wire.Conn, peer wire.Greeting) {
+func (r *Runner) Serve(ctx context.Context, stream io.ReadWriteCloser, peer wire.Greeting) {
+	line := &guarded{ReadWriteCloser: stream}
+	conn := wire.NewConn(line, !r.embedded)
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	frame, err := conn.Read()
 	if err != nil {
 		return // a stream that was opened ahead and never used
 	}
-	if err := (request{r, conn, peer}).dispatch(ctx, frame); err != nil {
+	if err := (request{r, line, conn, peer}).dispatch(ctx, frame); err != nil {
 		r.log.Debug("request failed", "kind", frame.Kind, "error", err)
 		_ = conn.Send(wire.Fail(err)) // the stream itself may be what failed
 	}
@@ -32,6 +35,7 @@ func (r *Runner) Serve(ctx context.Context, conn *wire.Conn, peer wire.Greeting)
 // request is one client's stream.
 type request struct {
 	*Runner
+	line *guarded
 	conn *wire.Conn
 	peer wire.Greeting
 }
@@ -39,45 +43,35 @@ type request struct {
 func (q request) dispatch(ctx context.Context, frame wire.Frame) error {
 	switch frame.Kind {
 	case wire.KindSubmit:
-		return handle(ctx, frame, q.submit)
+		return wire.Handle(ctx, frame, q.submit)
 	case wire.KindAttach:
-		return handle(ctx, frame, q.attach)
+		return wire.Handle(ctx, frame, q.attach)
 	case wire.KindCancel:
-		return handle(ctx, frame, q.cancel)
+		return wire.Handle(ctx, frame, q.cancel)
 	case wire.KindStatusQuery:
-		return handle(ctx, frame, q.status)
+		return wire.Handle(ctx, frame, q.status)
 	case wire.KindReportQuery:
-		return handle(ctx, frame, q.report)
+		return wire.Handle(ctx, frame, q.report)
 	case wire.KindFillQuery:
-		return handle(ctx, frame, q.fillQuery)
+		return wire.Handle(ctx, frame, q.fillQuery)
 	case wire.KindDrain:
-		return handle(ctx, frame, q.drain)
+		return wire.Handle(ctx, frame, q.drain)
 	case wire.KindDrop:
-		return handle(ctx, frame, q.drop)
+		return wire.Handle(ctx, frame, q.drop)
 	case wire.KindLease:
-		return handle(ctx, frame, q.lease)
+		return wire.Handle(ctx, frame, q.lease)
 	case wire.KindBulk:
-		return handle(ctx, frame, q.bulk)
+		return wire.Handle(ctx, frame, q.bulk)
 	case wire.KindFetch:
-		return handle(ctx, frame, q.fetch)
+		return wire.Handle(ctx, frame, q.fetch)
 	case wire.KindForward:
-		return handle(ctx, frame, q.forward)
+		return wire.Handle(ctx, frame, q.forward)
 	}
 	return fmt.Errorf("the runner does not know message %d", frame.Kind)
 }
 
-func handle[T any, P interface {
-	*T
-	wire.Message
-}](ctx context.Context, frame wire.Frame, serve func(context.Context, T) error) error {
-	var message T
-	if err := frame.Decode(P(&message)); err != nil {
-		return err
-	}
-	return serve(ctx, message)
-}
-
 func (q request) bulk(_ context.Context, bulk wire.Bulk) error {
+	defer q.line.guard(func() { _ = q.conn.Close() })()
 	return q.workspaces.ReceiveBulk(q.conn, q.peer.Client, bulk)
 }
 

@@ -36,7 +36,7 @@ func (r *Runner) stream(ctx context.Context, conn *wire.Conn, j *job, how wire.A
 }
 
 func (r *Runner) tell(ctx context.Context, conn *wire.Conn, j *job, fromSeq uint64) error {
-	now, err := tellWaiting(ctx, conn, j)
+	now, err := tellWaiting(ctx, conn, j, fromSeq)
 	if err != nil {
 		return err
 	}
@@ -63,8 +63,11 @@ func (r *Runner) tell(ctx context.Context, conn *wire.Conn, j *job, fromSeq uint
 }
 
 // tellWaiting reports on a job until it has started or ended. What it wrote last is not yet flushed.
-func tellWaiting(ctx context.Context, conn *wire.Conn, j *job) (progress, error) {
+func tellWaiting(ctx context.Context, conn *wire.Conn, j *job, fromSeq uint64) (progress, error) {
 	var told progress
+	if fromSeq > 0 { // Every remark comes before the start, which this client has heard of.
+		told.remarks = j.progress().remarks
+	}
 	for {
 		now := j.progress()
 		var errs []error

@@ -3,12 +3,14 @@ package link
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cortexkit/ck-motor/internal/runner/listen"
 	"github.com/cortexkit/ck-motor/internal/testrig"
@@ -40,7 +42,10 @@ func (r echoRunner) Retire() bool {
 	return err != nil
 }
 
-func (echoRunner) Serve(_ context.Context, conn *wire.Conn, peer wire.Greeting) {
+func (echoRunner) AwaitStart(context.Context) { time.Sleep(5 * time.Millisecond) }
+
+func (echoRunner) Serve(_ context.Context, stream io.ReadWriteCloser, peer wire.Greeting) {
+	conn := wire.NewConn(stream, true)
 	for err := conn.Send(wire.Notice{Text: peer.Client + "@" + peer.Address}); err == nil; {
 		var frame wire.Frame
 		if frame, err = conn.Read(); err == nil {

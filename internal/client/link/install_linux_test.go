@@ -66,6 +66,7 @@ func TestOnlyANewerBuildUpgradesAndOnlyWhenNothingIsQueued(t *testing.T) {
 	}
 
 	testrig.Check(t, os.Remove(b.server.Path(mainRoot+"/queued")))
+	testrig.Eventually(t, "the runner to leave with no further call", func() bool { return len(runners(b.server.Machine)) == 0 })
 	second := use(t, b.link(Target{Host: host}, 1))
 	if second.PID == first.PID || second.Build != waiting.Installed {
 		t.Errorf("with no queue, %+v became %+v", waiting, second)

@@ -2,80 +2,83 @@
 package ledger
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
-	"github.com/cortexkit/ck-motor/internal/durable"
 	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 // Ledger is safe for concurrent use within the one process that may have it open.
-// Memory holds only an index; records are read from the file.
+// Memory holds only an index; records are read from the file. While the disk works, no call holds up another for a
+// time that grows with the number of records.
 type Ledger struct {
 	path string
 
-	// syncing serialises syncs and rewrites. It is taken before mu.
+	// expiring lets one Expire run at a time. It is taken before syncing.
+	expiring sync.Mutex
+	// syncing serialises syncs and changes of file. It is taken before mu.
 	syncing sync.Mutex
 	synced  int64 // the file's end at the last sync
 
 	mu     sync.Mutex
 	file   *file
 	header header
-	index  map[string]entry
-	// live counts the bytes of the records in the index.
-	live int64
+	table  *table
+	turns  Turn
 	// stale says that the file may lack something that is in memory, so that only a rewrite makes it durable.
 	stale bool
 }
 
-type entry struct {
-	at span
-	// unwritten holds a record that the file would not take.
-	unwritten []byte
-	client    string
-	mintedMS  int64
-	endedMS   int64
-}
+// Turn numbers the ends of jobs, in order, for as long as the ledger is open. Zero comes before all.
+type Turn uint64
 
-// Open loads the ledger at path, or makes one. A damaged ledger keeps the records that can be read, and takes a new
-// identity so that it never vouches for a job that it may have lost; Open then reports damaged. A job whose start it may
-// have lost ends as unknown in the same write.
+// Open loads the ledger at path, or makes one. A damaged ledger keeps the records that can be read and those that have
+// a Duplicate, and takes a new identity so that it never vouches for a job that it may have lost; Open then reports
+// damaged. Any other job whose start it may have lost ends as unknown in the same write.
 func Open(path string) (l *Ledger, damaged bool, err error) {
-	l = &Ledger{path: path, index: map[string]entry{}}
-	f, err := os.OpenFile(path, os.O_RDWR, 0)
-	if err == nil {
-		l.file = &file{File: f}
-		damaged, err = l.file.scan(l.load)
-	}
-	if err == nil && l.header.Version > formatVersion {
-		err = fmt.Errorf("it has format %d, which needs a newer motor", l.header.Version)
-	}
-	if err == nil && damaged {
-		err = l.doubtUnstarted()
-	}
-	if errors.Is(err, fs.ErrNotExist) || err == nil && (damaged || l.header.Identity == "") {
-		l.header = header{formatVersion, rand.Text(), fault.Now().UnixMilli(), l.header.Horizons}
-		err = l.rewrite()
-	}
-	if err != nil {
+	l = &Ledger{path: path, table: newTable()}
+	if damaged, err = l.open(); err != nil {
 		if l.file != nil {
 			_ = l.file.Close()
 		}
 		return nil, false, fmt.Errorf("open the ledger %s: %w", path, err)
 	}
+	return l, damaged, nil
+}
+
+func (l *Ledger) open() (damaged bool, err error) {
+	f, err := os.OpenFile(l.path, os.O_RDWR, 0)
+	if err == nil {
+		l.file = &file{File: f}
+		damaged, err = l.file.scan(l.load)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	if l.header.Version > formatVersion {
+		return false, fmt.Errorf("it has format %d, which needs a newer motor", l.header.Version)
+	}
 	if l.header.Horizons == nil {
 		l.header.Horizons = map[string]int64{}
 	}
-	return l, damaged, nil
+	restored, err := l.restoreDuplicates()
+	if damaged = damaged || restored; damaged && err == nil {
+		err = l.doubtUnstarted()
+	}
+	if err == nil && (damaged || l.header.Identity == "") {
+		l.header = header{formatVersion, rand.Text(), fault.Now().UnixMilli(), l.header.Horizons}
+		err = l.rewrite()
+	}
+	return damaged, err
 }
 
 // doubtUnstarted ends, in memory, the jobs that have neither a start nor an end on record.
@@ -89,12 +92,11 @@ func (l *Ledger) doubtUnstarted() error {
 			continue
 		}
 		r.Finished, r.EndedMS = &wire.Finished{Terminal: contract.NotRun(id, contract.OutcomeUnknown)}, fault.Now().UnixMilli()
-		e := l.index[id]
-		e.endedMS = r.EndedMS
-		if e.unwritten, err = wire.Marshal(r); err != nil {
+		e, err := encode(*r)
+		if err != nil {
 			return err
 		}
-		l.index[id] = e
+		l.set(e)
 	}
 	return nil
 }
@@ -110,44 +112,49 @@ func (l *Ledger) load(encoded []byte, at span) error {
 	e, err := newEntry(r)
 	if err == nil {
 		e.at = at
-		l.set(r.JobID, e)
+		l.set(e)
 	}
 	return err
 }
 
-func newEntry(r Record) (entry, error) {
-	minted, err := contract.JobIDTime(r.JobID)
-	return entry{client: r.Client, mintedMS: minted.UnixMilli(), endedMS: r.EndedMS}, err
+// encode gives the entry of a record that has yet to be written.
+func encode(r Record) (entry, error) {
+	e, err := newEntry(r)
+	if err == nil {
+		e.unwritten, err = wire.Marshal(r)
+	}
+	return e, err
 }
 
-func (l *Ledger) set(id string, e entry) {
-	l.live += e.at.length - l.index[id].at.length
-	l.index[id] = e
+func (l *Ledger) set(e entry) {
+	if e.endedMS != 0 {
+		l.turns++
+		e.turn = l.turns
+	}
+	l.table.set(e)
 }
 
 // Identity tells this ledger from any other, and from one that was wiped and made again.
 func (l *Ledger) Identity() string { return l.header.Identity }
 
-// Put replaces a job's record. It survives the process at once and a power cut after Sync.
+// Put replaces the record of a job that has not ended. It survives the process at once and a power cut after Sync.
 // Even if Put fails, Get returns the record, and the next Sync tries to store it.
 func (l *Ledger) Put(r Record) error {
-	e, err := newEntry(r)
-	if err != nil {
-		return err
-	}
-	encoded, err := wire.Marshal(r)
+	e, err := encode(r)
 	if err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err = fault.At("ledger:write"); err == nil {
-		e.at, err = l.file.append(encoded)
+		e.at, err = l.file.append(e.unwritten)
 	}
-	if err != nil {
-		e.unwritten, l.stale = encoded, true
+	if err == nil {
+		e.unwritten = nil
+	} else {
+		l.stale = true
 	}
-	l.set(r.JobID, e)
+	l.set(e)
 	return err
 }
 
@@ -184,11 +191,11 @@ func (l *Ledger) Sync() error {
 func (l *Ledger) Get(id string) (*Record, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	e, ok := l.index[id]
+	e, ok := l.table.get(id)
 	if !ok {
 		return nil, nil
 	}
-	encoded, err := l.bytes(e)
+	encoded, err := e.bytes(l.file)
 	if err != nil {
 		return nil, err
 	}
@@ -196,50 +203,47 @@ func (l *Ledger) Get(id string) (*Record, error) {
 	return r, wire.Unmarshal(encoded, r)
 }
 
-func (l *Ledger) bytes(e entry) ([]byte, error) {
+func (e entry) bytes(f *file) ([]byte, error) {
 	if e.unwritten != nil {
 		return e.unwritten, nil
 	}
-	return l.file.read(e.at)
+	return f.read(e.at)
 }
 
 // Has reports whether a job has a record.
 func (l *Ledger) Has(id string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, ok := l.index[id]
+	_, ok := l.table.get(id)
 	return ok
 }
 
 // Unfinished lists the jobs that have not ended.
 func (l *Ledger) Unfinished() []string {
-	return l.list(func(e entry) bool { return e.endedMS == 0 })
-}
-
-// Ended lists a client's ended jobs, or everyone's if client is empty, the latest to end first.
-func (l *Ledger) Ended(client string) []string {
-	return l.list(func(e entry) bool { return e.endedMS != 0 && (client == "" || e.client == client) })
-}
-
-func (l *Ledger) list(keep func(entry) bool) []string {
-	type row struct {
-		id      string
-		endedMS int64
-	}
-	var rows []row
 	l.mu.Lock()
-	for id, e := range l.index {
-		if keep(e) {
-			rows = append(rows, row{id, e.endedMS})
+	defer l.mu.Unlock()
+	return slices.Sorted(maps.Keys(l.table.unfinished))
+}
+
+// Latest lists at most n of a client's ended jobs, the latest to end first.
+func (l *Ledger) Latest(client string, n int) (ids []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, i := range slices.Backward(l.table.byClient[client]) {
+		if len(ids) >= n {
+			break
 		}
-	}
-	l.mu.Unlock() // No job's start waits for the sort.
-	slices.SortFunc(rows, func(a, b row) int { return cmp.Or(cmp.Compare(b.endedMS, a.endedMS), cmp.Compare(b.id, a.id)) })
-	ids := make([]string, len(rows))
-	for i, r := range rows {
-		ids[i] = r.id
+		ids = append(ids, l.table.ended[i].id)
 	}
 	return ids
+}
+
+// NextEnded returns the first job to have ended after a turn, and that job's own turn.
+func (l *Ledger) NextEnded(after Turn) (id string, turn Turn, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e, ok := l.table.after(after)
+	return e.id, e.turn, ok
 }
 
 // MayHaveForgotten reports whether a record of this client's, with an ID minted at that time, could have expired.
@@ -252,78 +256,6 @@ func (l *Ledger) MayHaveForgotten(client string, minted time.Time) bool {
 
 // Age is how long ago the ledger took its identity.
 func (l *Ledger) Age() time.Duration { return fault.Now().Sub(time.UnixMilli(l.header.CreatedMS)) }
-
-// Expire forgets the ended jobs that are past their retention. It rewrites the file once most of that is dead.
-func (l *Ledger) Expire(now time.Time) error {
-	l.syncing.Lock()
-	defer l.syncing.Unlock()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for id, e := range l.index {
-		if e.endedMS != 0 && max(e.endedMS, e.mintedMS) < now.Add(-Retention).UnixMilli() {
-			l.header.Horizons[e.client] = max(l.header.Horizons[e.client], e.mintedMS)
-			l.live -= e.at.length
-			delete(l.index, id)
-		}
-	}
-	if l.file.end > 2*l.live+reserveStep {
-		return l.rewrite()
-	}
-	return nil
-}
-
-// rewrite replaces the file with the header and the live records. The caller holds both locks.
-func (l *Ledger) rewrite() error {
-	f, err := os.OpenFile(l.path+".tmp", os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	fresh := &file{File: f}
-	index, err := l.copyTo(fresh)
-	if err != nil {
-		return errors.Join(err, f.Close(), os.Remove(f.Name()))
-	}
-	_ = fresh.reserve() // as in Sync
-	// Windows will not replace a file that is open, so the old one is closed first, and whichever then has the name
-	// is opened. After a failed commit that may be either.
-	if l.file != nil {
-		_ = l.file.Close()
-	}
-	failure := durable.Commit(f, l.path)
-	if _, err := os.Stat(f.Name()); errors.Is(err, fs.ErrNotExist) {
-		l.file, l.index, l.synced, l.live = fresh, index, fresh.end, 0
-		for _, e := range index {
-			l.live += e.at.length
-		}
-	}
-	if l.file != nil {
-		l.file.File, err = os.OpenFile(l.path, os.O_RDWR, 0)
-	}
-	l.stale = failure != nil || err != nil
-	return errors.Join(failure, err)
-}
-
-func (l *Ledger) copyTo(fresh *file) (map[string]entry, error) {
-	encoded, err := wire.Marshal(l.header)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := fresh.append(encoded); err != nil {
-		return nil, err
-	}
-	index := make(map[string]entry, len(l.index))
-	for id, e := range l.index {
-		if encoded, err = l.bytes(e); err != nil {
-			return nil, err
-		}
-		if e.at, err = fresh.append(encoded); err != nil {
-			return nil, err
-		}
-		e.unwritten = nil
-		index[id] = e
-	}
-	return index, nil
-}
 
 // Close syncs and closes the file.
 func (l *Ledger) Close() error { return errors.Join(l.Sync(), l.file.Close()) }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,8 +55,8 @@ func TestRecordsAndIdentitySurviveTheProcess(t *testing.T) {
 			t.Errorf("%v: %s", err, cmp.Diff(&want, got))
 		}
 	}
-	if !slices.Equal(second.Unfinished(), []string{running.JobID}) || !slices.Equal(second.Ended("c"), []string{over.JobID}) {
-		t.Errorf("unfinished %v, ended %v", second.Unfinished(), second.Ended("c"))
+	if !slices.Equal(second.Unfinished(), []string{running.JobID}) || !slices.Equal(second.Latest("c", 9), []string{over.JobID}) {
+		t.Errorf("unfinished %v, ended %v", second.Unfinished(), second.Latest("c", 9))
 	}
 }
 
@@ -63,13 +64,13 @@ func TestDamageChangesTheIdentityAndKeepsWhatCanBeRead(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "ledger")
 	l := open(t, path, false)
 	kept, lost := put(t, l, ended(time.Now(), time.Now())), put(t, l, ended(time.Now(), time.Now()))
-	if _, err := l.file.WriteAt([]byte("?"), l.index[lost.JobID].at.offset+5); err != nil {
+	if _, err := l.file.WriteAt([]byte("?"), l.table.ended[1].at.offset+5); err != nil {
 		t.Fatal(err)
 	}
 	_ = l.Close()
 	again := open(t, path, true)
 	if again.Identity() == l.Identity() || !again.Has(kept.JobID) || again.Has(lost.JobID) {
-		t.Errorf("identity %s after %s, ended %v", again.Identity(), l.Identity(), again.Ended(""))
+		t.Errorf("identity %s after %s, ended %v", again.Identity(), l.Identity(), again.Latest("c", 9))
 	}
 	open(t, path, false)
 }
@@ -80,7 +81,7 @@ func TestAJobWhoseStartIsLostToDamageStaysUnknown(t *testing.T) {
 	r := put(t, l, Record{JobID: contract.NewJobID(time.Now()), Client: "c", Accepted: &wire.Accepted{}})
 	r.Started = &wire.Started{}
 	put(t, l, r)
-	if _, err := l.file.WriteAt([]byte("?"), l.index[r.JobID].at.offset+5); err != nil {
+	if _, err := l.file.WriteAt([]byte("?"), l.table.unfinished[r.JobID].at.offset+5); err != nil {
 		t.Fatal(err)
 	}
 	_ = l.Close()
@@ -106,8 +107,8 @@ func TestExpiredIDsAreNeverNewAgain(t *testing.T) {
 		put(t, l, ended(now, old)), // from a client whose clock is a day ahead
 		put(t, l, Record{JobID: contract.NewJobID(old), Client: "c"}),
 	}
-	if err := l.Expire(now); err != nil || len(l.index) != len(kept) || l.file.end > 1<<10 {
-		t.Fatalf("%d records are left, in %d bytes: %v", len(l.index), l.file.end, err)
+	if err := l.Expire(now); err != nil || len(l.table.ended)+len(l.table.unfinished) != len(kept) || l.file.end > 1<<10 {
+		t.Fatalf("%d records are left, in %d bytes: %v", len(l.table.ended)+len(l.table.unfinished), l.file.end, err)
 	}
 	again := open(t, path, false)
 	for _, r := range kept {
@@ -117,6 +118,79 @@ func TestExpiredIDsAreNeverNewAgain(t *testing.T) {
 	}
 	if !again.MayHaveForgotten("c", old) || again.MayHaveForgotten("c", old.Add(time.Second)) || again.MayHaveForgotten("other", old) {
 		t.Errorf("horizons: %v", again.header.Horizons)
+	}
+}
+
+func TestARunningJobOutlivesAnyDamage(t *testing.T) {
+	for name, harm := range map[string]func(path string, start span) error{
+		"torn":    func(path string, start span) error { return os.Truncate(path, start.offset+5) },
+		"cut":     func(path string, start span) error { return os.Truncate(path, start.offset-frameHead) },
+		"deleted": func(path string, _ span) error { return os.Remove(path) },
+	} {
+		path := filepath.Join(t.TempDir(), "ledger")
+		l := open(t, path, false)
+		r := put(t, l, Record{JobID: contract.NewJobID(time.Now()), Client: "c", Workspace: "/w", Accepted: &wire.Accepted{}})
+		r.Started = &wire.Started{}
+		put(t, l, r)
+		if err := errors.Join(l.Duplicate(r), l.Close(), harm(path, l.table.unfinished[r.JobID].at)); err != nil {
+			t.Fatal(err)
+		}
+		again := open(t, path, true)
+		if got, err := again.Get(r.JobID); !cmp.Equal(got, &r) || again.Identity() == l.Identity() {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+
+		r.Finished, r.EndedMS = &wire.Finished{}, 1
+		put(t, again, r)
+		if left := open(t, path, false).Unfinished(); len(left) > 0 {
+			t.Errorf("%s: its duplicate brought back the ended job", name)
+		}
+		if _, err := os.Stat(l.duplicatePath(r.JobID)); err == nil {
+			t.Errorf("%s: the duplicate is left", name)
+		}
+	}
+}
+
+func TestJobsComeAndGoWhileOthersExpire(t *testing.T) {
+	now := time.Now()
+	old := now.Add(-Retention - time.Minute)
+	for name, c := range map[string]struct {
+		padding          int
+		rewrite, expires bool
+	}{
+		"in memory":                  {expires: true},
+		"with compaction":            {padding: 2 * reserveStep, expires: true},
+		"overtaken by a failed sync": {padding: 2 * reserveStep, rewrite: true},
+	} {
+		path := filepath.Join(t.TempDir(), "ledger")
+		l := open(t, path, false)
+		gone := ended(old, old)
+		gone.Workspace = strings.Repeat("x", c.padding)
+		put(t, l, gone)
+		early, late := put(t, l, ended(now, now)), ended(now, now)
+		put(t, l, Record{JobID: late.JobID, Client: "c"})
+		_, turn, _ := l.NextEnded(0)
+
+		finish, err := l.beginExpiry(now)
+		put(t, l, late)
+		running := put(t, l, Record{JobID: contract.NewJobID(now), Client: "c", Started: &wire.Started{}})
+		l.stale = c.rewrite
+		if err := errors.Join(err, l.Sync(), finish()); err != nil || l.Has(gone.JobID) == c.expires {
+			t.Fatalf("%s: %v, and the ended jobs are %v", name, err, l.Latest("c", 9))
+		}
+		if next, _, _ := l.NextEnded(turn); next != early.JobID {
+			t.Errorf("%s: the next to end is %s", name, next)
+		}
+		for _, l := range []*Ledger{l, open(t, path, false)} {
+			if got := l.Latest("c", 2); !slices.Equal(got, []string{late.JobID, early.JobID}) {
+				t.Errorf("%s: the latest are %v", name, got)
+			}
+			for _, want := range []Record{early, late, running} {
+				if got, err := l.Get(want.JobID); !cmp.Equal(got, &want) {
+					t.Errorf("%s: %v: %s", name, err, cmp.Diff(&want, got))
+				}
+			}
+		}
 	}
 }
 

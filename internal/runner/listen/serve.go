@@ -42,6 +42,8 @@ type server struct {
 	listener net.Listener
 	leave    context.CancelCauseFunc
 	sessions atomic.Int32
+	// outdated takes the first newer build that had to wait for the queue.
+	outdated chan build.Info
 }
 
 func serve(ctx context.Context, instance Instance, open func(Instance) (Runner, error)) error {
@@ -60,7 +62,7 @@ func serve(ctx context.Context, instance Instance, open func(Instance) (Runner, 
 	defer func() { _ = logFile.Close() }()
 	instance.Log = log
 
-	s := &server{Instance: instance, build: build.Current()}
+	s := &server{Instance: instance, build: build.Current(), outdated: make(chan build.Info, 1)}
 	pidFile := filepath.Join(s.Root, "runner.pid")
 	if err := os.WriteFile(pidFile, []byte(strconv.Itoa(os.Getpid())+"\n"), 0o600); err != nil {
 		// A runner on a full disk must still start, to answer for its jobs and to make room.
@@ -78,6 +80,7 @@ func serve(ctx context.Context, instance Instance, open func(Instance) (Runner, 
 	ctx, s.leave = context.WithCancelCause(ctx)
 	var tasks sync.WaitGroup
 	tasks.Go(func() { s.accept(ctx, &tasks) })
+	tasks.Go(func() { s.makeWay(ctx) })
 	s.leave(s.stay(ctx, claim))
 	log.Info("leaving", "why", context.Cause(ctx))
 	_ = s.listener.Close()
@@ -115,6 +118,18 @@ func (s *server) stay(ctx context.Context, claim *resident.Claim) error {
 		}
 	}
 	return errors.New("idle")
+}
+
+// makeWay leaves once a newer build has called and nothing is queued. The next client to connect starts that build.
+func (s *server) makeWay(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case newer := <-s.outdated:
+		for ctx.Err() == nil && !s.runner.Retire() {
+			s.runner.AwaitStart(ctx)
+		}
+		s.leave(fmt.Errorf("replaced by %s", newer))
+	}
 }
 
 func (s *server) accept(ctx context.Context, tasks *sync.WaitGroup) {
@@ -155,11 +170,18 @@ func (s *server) answer(ctx context.Context, conn net.Conn) error {
 	if err != nil {
 		return err
 	}
-	if c.Build.NewerThan(s.build) && s.runner.Retire() {
+	newer := c.Build.NewerThan(s.build)
+	if newer && s.runner.Retire() {
 		// Closed first, so that the caller's next try does not reach us again.
 		_ = s.listener.Close()
 		defer s.leave(fmt.Errorf("replaced by %s", c.Build))
 		return wire.WriteLine(conn, wordAnswer, answer{Leaving: true})
+	}
+	if newer {
+		select {
+		case s.outdated <- c.Build:
+		default:
+		}
 	}
 	if err := wire.WriteLine(conn, wordAnswer, answer{}); err != nil {
 		return err
@@ -182,7 +204,7 @@ func (s *server) answer(ctx context.Context, conn net.Conn) error {
 		<-session.Done()
 		cancel()
 	})
-	session.Serve(func(stream io.ReadWriteCloser) { s.runner.Serve(ctx, wire.NewConn(stream, !s.Embedded), peer) })
+	session.Serve(func(stream io.ReadWriteCloser) { s.runner.Serve(ctx, stream, peer) })
 	return session.Err()
 }
 

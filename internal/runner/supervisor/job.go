@@ -70,7 +70,7 @@ func supervise(b *box, control *wire.Conn) error {
 	err = j.makeFiles(l.JobDir)
 	errno, _ := errors.AsType[syscall.Errno](err)
 	if _, err := wire.Expect[release](control); err != nil {
-		return nil // the runner could not record the start, or is gone
+		return j.disclaim() // the runner could not record the start, or is gone
 	}
 	began := time.Now()
 	var s streams
@@ -78,7 +78,7 @@ func supervise(b *box, control *wire.Conn) error {
 		s, err = b.start(l)
 	}
 	if err != nil {
-		return control.Send(launched{Failure: err.Error(), Errno: uint32(errno)})
+		return errors.Join(j.disclaim(), control.Send(launched{Failure: err.Error(), Errno: uint32(errno)}))
 	}
 	_ = fault.At("job-start:after")
 	_ = control.Send(launched{}) // the job goes on without a runner
@@ -92,6 +92,18 @@ func supervise(b *box, control *wire.Conn) error {
 		j.run(l, s, began)
 	}()
 	return <-reported
+}
+
+// disclaim leaves proof that the command never started, for the successor of a runner that died with its start on record.
+func (j *job) disclaim() error {
+	if j.log == nil {
+		return nil
+	}
+	status, err := wire.Marshal(Result{Outcome: contract.Outcome{Type: contract.OutcomeUnknown}, Unstarted: true})
+	if err != nil {
+		return err
+	}
+	return j.log.Seal(status)
 }
 
 // rehearse has the encoder build its tables for the messages of a run, while nobody is waiting.
@@ -258,7 +270,7 @@ func (j *job) report(control *wire.Conn) error {
 			}
 			j.log.Hold(0)
 			control, told, lost = next, joblog.Progress{}, j.obey(next)
-			tell()
+			tell(launched{})
 		}
 	}
 }

@@ -117,6 +117,7 @@ func (r *running) adopt() *running {
 	r.Detach()
 	process, err := Adopt(r.dir)
 	testrig.Check(r.b.t, err)
+	want(r.b.t, process.NeverStarted(r.b.t.Context()), false)
 	r.Process, r.reader = process, process.Follow(r.seq+1)
 	return r
 }
@@ -194,8 +195,8 @@ func TestAdoptionWaitsForACommandOnItsWay(t *testing.T) {
 			testrig.Check(t, ready.child.conn.Send(release{}))
 		}
 		testrig.Check(t, ready.child.conn.Close())
+		want(t, process.NeverStarted(t.Context()), !sent)
 		want(t, process.Wait().Outcome == exit(7), sent)
-		want(t, process.Wait().Lost, !sent)
 		<-ready.child.process.reaped
 	}
 }

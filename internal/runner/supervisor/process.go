@@ -37,6 +37,8 @@ type Process struct {
 	// and the goroutine that watches the job has returned.
 	connected, stopping, done, left chan struct{}
 	result                          Result
+	// running is closed when an adopted supervisor says that it has started the command.
+	running chan struct{}
 
 	mu      sync.Mutex
 	control *wire.Conn
@@ -48,6 +50,7 @@ type Process struct {
 func newProcess(dir string) *Process {
 	p := &Process{
 		dir: dir, connected: make(chan struct{}), stopping: make(chan struct{}), done: make(chan struct{}), left: make(chan struct{}),
+		running: make(chan struct{}),
 	}
 	p.attached, p.detach = context.WithCancel(context.Background())
 	// If the connection has failed, its reader finds out.
@@ -64,6 +67,18 @@ func Adopt(jobDir string) (*Process, error) {
 	p := newProcess(jobDir)
 	go p.watchAdopted()
 	return p, nil
+}
+
+// NeverStarted reports whether an adopted job's supervisor has proved that it did not start the command.
+// It waits until that is known either way, or ctx ends.
+func (p *Process) NeverStarted(ctx context.Context) bool {
+	select {
+	case <-p.done:
+		return p.result.Unstarted
+	case <-p.running:
+	case <-ctx.Done():
+	}
+	return false
 }
 
 func (p *Process) watchChild(c *child) {
@@ -130,6 +145,8 @@ func (p *Process) follow(conn *wire.Conn, heard func(Result)) (complete bool) {
 		var latest progress
 		switch {
 		case complete:
+		case frame.Kind == kindLaunched:
+			closeOnce(p.running)
 		case frame.Kind == kindStop:
 			closeOnce(p.stopping)
 		case frame.Kind == kindProgress && frame.Decode(&latest) == nil:

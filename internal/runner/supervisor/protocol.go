@@ -26,6 +26,8 @@ type Result struct {
 	OutOfMemory bool `cbor:"6,keyasint,omitempty"`
 	// Note is for people: why the job was stopped, or what got in its way.
 	Note string `cbor:"7,keyasint,omitempty"`
+	// Unstarted says that the supervisor left without starting the command. Only an adopted job ends so.
+	Unstarted bool `cbor:"8,keyasint,omitempty"`
 }
 
 // A supervisor serves a runner of a later build, so these numbers and the messages' fields keep their meaning.
@@ -72,7 +74,8 @@ func (l launched) Error() string { return l.Failure }
 func (l launched) Unwrap() error { return syscall.Errno(l.Errno) }
 
 // On a control connection the supervisor sends progress and at last ended, and closes it once the job's sandbox is
-// out of the way. The runner sends hold, wire.Window and stop, which the supervisor sends back when it has acted.
+// out of the way; to a runner that adopts it, it also sends launched. The runner sends hold, wire.Window and stop,
+// which the supervisor sends back when it has acted.
 type (
 	progress joblog.Progress
 	ended    Result

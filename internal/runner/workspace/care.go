@@ -59,6 +59,7 @@ func (s *Store) makeRoom(incoming uint64) error {
 		return err != nil || free >= floor && free-floor >= incoming
 	}
 	if roomy() {
+		s.exhausted.Store(false)
 		return nil
 	}
 	if _, size, err := s.space(s.opts.Root); err == nil && incoming/2 > size {
@@ -69,7 +70,8 @@ func (s *Store) makeRoom(incoming uint64) error {
 	defer s.cleaning.Unlock()
 	s.dropStocks(func(*repository) bool { return true })
 	for step := 0; !roomy(); step++ {
-		if step > 0 && !s.evictOldest() && !s.sweepHistory(0) {
+		// Since a refusal no job has been let in to make garbage, so a collection pays only after an eviction.
+		if (step > 0 || s.exhausted.Load()) && !s.evictOldest() && !s.sweepHistory(0) {
 			s.opts.Count(contract.Counts{SoftGoalUnmetPasses: 1})
 			break
 		}
@@ -79,7 +81,8 @@ func (s *Store) makeRoom(incoming uint64) error {
 			s.opts.Count(contract.Counts{EvictionFailures: 1})
 		}
 	}
-	if free, floor, err := s.measure(); err == nil && free < floor {
+	free, floor, err := s.measure()
+	if s.exhausted.Store(err == nil && free < floor); s.exhausted.Load() {
 		return refuseFull(free, floor)
 	}
 	return nil
@@ -171,6 +174,7 @@ func (s *Store) Sweep() error {
 	})
 	s.collectAll(false)
 	err := s.emptyTrash()
+	s.exhausted.Store(false)
 	s.cleaning.Unlock()
 	if full := s.MakeRoom(); full != nil {
 		s.opts.Log.Warn("the disk is below its floor and nothing idle is left to remove", "error", full)

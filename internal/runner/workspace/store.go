@@ -58,6 +58,8 @@ type Store struct {
 	history  *gitdir.Store
 	// adopted counts the jobs that an earlier runner started, whose history nothing pins.
 	adopted atomic.Int32
+	// exhausted says that the last attempt to make room ended in a refusal.
+	exhausted atomic.Bool
 	// boot tells this boot of the machine from others.
 	boot string
 	// space measures the disk. Tests replace it.
