@@ -27,6 +27,10 @@ builds:
     id: mcp
     main: ./cmd/ck-motor-mcp
     binary: ck-motor-mcp
+  - <<: *client
+    id: nomad
+    main: ./cmd/ck-motor-nomad
+    binary: ck-motor-nomad
   # The same program for each machine that can be a runner. Every archive carries all four.
   - <<: *client
     id: runners
@@ -35,7 +39,7 @@ builds:
     no_unique_dist_dir: true
 
 archives:
-  - ids: [client, mcp]
+  - ids: [client, mcp, nomad]
     wrap_in_directory: true
     builds_info: &root {owner: root, group: root}
     files:
@@ -47,7 +51,7 @@ archives:
       - {src: LICENSE, info: *root}
 
 nfpms:
-  - ids: [client, mcp]
+  - ids: [client, mcp, nomad]
     formats: [deb]
     file_name_template: "{{ .ConventionalFileName }}"
     description: |-

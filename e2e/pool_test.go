@@ -25,8 +25,17 @@ type poolWorld struct {
 }
 
 func newPoolWorld(t *testing.T) poolWorld {
-	w := newWorld(t, world.Options{})
-	return poolWorld{World: w, t: t, witness: w.NewWitness(), pool: w.BehindPool(0)}
+	return poolAround(t, newWorld(t, world.Options{}), world.PoolOptions{})
+}
+
+// poolAround puts a world behind a pool whose nodes have the runner's program in place.
+func poolAround(t *testing.T, w *world.World, options world.PoolOptions) poolWorld {
+	p := poolWorld{World: w, t: t, witness: w.NewWitness(), pool: w.BehindPoolOf(0, options)}
+	for _, node := range p.pool.Nodes {
+		node.SSHD.Write(testrig.Files{wire.RunnerBin + "/.keep": ""})
+		testrig.Check(t, os.Link(w.Binary, node.SSHD.Path(wire.RunnerBin+"/ck-motor")))
+	}
+	return p
 }
 
 // elsewhere is the same world in a checkout of its own.
@@ -52,7 +61,7 @@ func (w poolWorld) where() string { return strings.TrimSpace(w.Run(`echo "$NODE"
 // settled checks that exactly these jobs ran, each once, and waits until no allocation is left.
 func (w poolWorld) settled(ran ...string) {
 	w.t.Helper()
-	testrig.Eventually(w.t, "every allocation to end", func() bool { return len(w.pool.Allocations()) == 0 })
+	w.pool.AwaitEmpty()
 	if heard := w.witness.Heard(); !slices.Equal(heard, ran) {
 		w.t.Errorf("ran %q, want %q", heard, ran)
 	}
@@ -67,15 +76,18 @@ func TestAPoolSpreadsJobsAndReturnsToTheWarmNode(t *testing.T) {
 	if nodeA == nodeB {
 		t.Fatalf("both jobs are on node %s", nodeA.Name)
 	}
-	if list := a.Motor("ps").OK().Stdout; !strings.Contains(list, "one") || !strings.Contains(list, "two") {
+	if list := a.Motor("ps").OK().Stdout; !strings.Contains(list, " one:") || !strings.Contains(list, " two:") {
 		t.Errorf("ps:\n%s", list)
 	}
 	a.Motor("attach", callA.JobID(), "--status").OK()
 
-	// The pool is full. The third job waits, and still sees its checkout as it was submitted.
+	// The pool is full. The third job waits, through the death of the companion, and still sees its checkout as it was submitted.
 	third := c.Start("cat README")
 	third.Await("waiting for 2 cores")
 	c.Write(testrig.Files{"README": "edited while waiting\n"})
+	if killed := a.Kill(world.Broker); killed != 1 {
+		t.Errorf("%d companions ran", killed)
+	}
 	a.Motor("cancel", callB.JobID()).OK()
 	callB.Wait().Expect(203)
 	third.Wait().OK().Prints("hello\n")
@@ -92,7 +104,33 @@ func TestAPoolSpreadsJobsAndReturnsToTheWarmNode(t *testing.T) {
 	if report := a.Motor("doctor").Stdout; !strings.Contains(report, "2 of 2 nodes") || !strings.Contains(report, "two: ") {
 		t.Errorf("doctor:\n%s", report)
 	}
-	a.Motor("drop").OK()
+
+	// An allocation that is stopped between two runs costs the second only a placement.
+	a.pool.StopJobs()
+	if got := a.where(); got != nodeA.Name {
+		t.Errorf("the workspace went to %s, not %s", got, nodeA.Name)
+	}
+	if said := a.Motor("drop").OK().Stdout; !strings.HasPrefix(said, "dropped ") {
+		t.Errorf("drop: %s", said)
+	}
+}
+
+func TestAJobOutwaitsASlowFirstContactWithItsNode(t *testing.T) {
+	t.Parallel()
+	w := poolAround(t, newWorld(t, world.Options{Faults: true}), world.PoolOptions{})
+	slow := w.pool.Nodes[0]
+	_, err := w.pool.API.Nodes().ToggleEligibility(w.pool.Nodes[1].ID, false, nil)
+	testrig.Check(t, err)
+	slow.Link.Break(testrig.Stall)
+	call := w.Start(w.witness.Tell("late") + `; echo "$NODE"`)
+	testrig.Eventually(t, "the client to call the node", func() bool { return slow.Link.Stats().Connections > 0 || call.Ended() })
+	// As if a minute had passed, and the allocation had ended for want of a runner.
+	w.pool.StopJobs()
+	w.ClientFaults.SkewClock(time.Minute)
+	slow.Link.Heal()
+	call.Wait().OK().Prints(slow.Name + "\n")
+	w.Motor("service", "stop").OK()
+	w.settled("late")
 }
 
 func TestAPoolHonoursADrainAndServesTheModule(t *testing.T) {
@@ -142,7 +180,8 @@ func TestAPoolSurvivesALostReplyAndItsServer(t *testing.T) {
 	w.pool.Server.Start()
 	w.pool.AwaitLeader()
 	w.settled("orphan")
-	w.Run("true").OK()
+	// Its nodes find a restarted server in their own time, and until then a refusal is the truth.
+	testrig.Eventually(t, "a run to succeed", func() bool { return w.Run("true").Status == 0 })
 }
 
 func TestAPoolJobOutlivesItsClientAndItsRunnerWithItsAllocation(t *testing.T) {
@@ -180,6 +219,10 @@ func TestAJobOnANodeThatIsCutOffIsNotRunAgain(t *testing.T) {
 		t.Error("a job went to the node that is cut off")
 	}
 	w.pool.AwaitStatus(node, nomad.NodeStatusDown)
+	if list := w.Motor("ps").OK().Stdout; !strings.Contains(list, node.Name+": nomad: Nomad says that it is down") {
+		t.Errorf("ps:\n%s", list)
+	}
+	w.Motor("drop").Expect(200).Says("node " + node.Name + " may still hold the workspace")
 	release()
 	node.Link.Heal()
 	node.Start()

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 // compileTimeout bounds Compile.
@@ -42,6 +44,39 @@ func Installed(relative string) (path string, ok bool) {
 		}
 	}
 	return "", false
+}
+
+// Companion returns the path of another of motor's programs, which holds a library that this one must not pay for:
+// the one that is Installed, or else, after a call of building, one that Compile keeps in the user's cache.
+func (i Info) Companion(ctx context.Context, name string, building func()) (string, error) {
+	if path, ok := Installed(name); ok {
+		return path, nil
+	}
+	building()
+	path, err := i.compileIntoCache(ctx, name)
+	if err != nil {
+		self, _ := os.Executable() // only for the message
+		return "", fmt.Errorf("%s is not beside %s, and cannot be built: %w; install all of motor's programs, "+
+			"from a release archive or with `go install ./cmd/...`", name, self, err)
+	}
+	return path, nil
+}
+
+// compileIntoCache keeps one build of a program. go does next to nothing when that is up to date.
+func (i Info) compileIntoCache(ctx context.Context, name string) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(cache, "ck-motor", name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return "", err
+	}
+	lock := flock.New(path + ".lock")
+	if err := lock.Lock(); err != nil {
+		return "", err
+	}
+	return path, errors.Join(i.Compile(ctx, "./cmd/"+name, runtime.GOOS, runtime.GOARCH, path), lock.Close())
 }
 
 // Compile builds a main package, such as "./cmd/ck-motor", from the source that this program was built from, so that

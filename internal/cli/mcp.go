@@ -3,17 +3,12 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"runtime"
 
-	"github.com/gofrs/flock"
 	"github.com/spf13/cobra"
 
-	"github.com/cortexkit/ck-motor/internal/build"
 	"github.com/cortexkit/ck-motor/internal/door/service"
 )
 
@@ -46,36 +41,16 @@ func (a *app) mcp(ctx context.Context, host string) (err error) {
 	if h.Program.Path, err = os.Executable(); err != nil {
 		return err
 	}
-	server, installed := build.Installed(agentServer)
-	if !installed {
-		if server, err = a.buildAgentServer(ctx, h.Program.Build); err != nil {
-			return fmt.Errorf("%s is not beside %s, and cannot be built: %w; install both programs, "+
-				"from a release archive or with `go install ./cmd/...`", agentServer, h.Program.Path, err)
-		}
+	done := func() {}
+	server, err := h.Program.Build.Companion(ctx, agentServer, func() { done = a.console.await("building " + agentServer) })
+	if done(); err != nil {
+		return err
 	}
 	argument, err := json.Marshal(h)
 	if err != nil {
 		return err
 	}
 	return become(exec.Command(server, string(argument)))
-}
-
-// buildAgentServer keeps one build in the user's cache. go does next to nothing when that is up to date.
-func (a *app) buildAgentServer(ctx context.Context, current build.Info) (string, error) {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	path := filepath.Join(cache, "ck-motor", agentServer)
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return "", err
-	}
-	lock := flock.New(path + ".lock")
-	if err := lock.Lock(); err != nil {
-		return "", err
-	}
-	defer a.console.await("building " + agentServer)()
-	return path, errors.Join(current.Compile(ctx, "./cmd/"+agentServer, runtime.GOOS, runtime.GOARCH, path), lock.Close())
 }
 
 // ServeAgents is the agent server's main: it calls serve with the doors of the ck-motor that started it.

@@ -52,6 +52,11 @@ func (a *app) ps(ctx context.Context, host string, recent int, asJSON bool) erro
 		return writeJSON(a.stdout, report)
 	}
 	fmt.Fprintln(a.stdout, summarize(report))
+	for _, check := range report.Checks {
+		if check.Verdict != wire.OK { // a node of a pool
+			fmt.Fprintf(a.stdout, "%s: %s\n", printable(check.Name), printable(check.Detail))
+		}
+	}
 	if len(report.Jobs) == 0 {
 		return nil
 	}

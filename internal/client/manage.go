@@ -43,7 +43,7 @@ func (c *Client) Drop(ctx context.Context, host, workspace string) (contract.Dro
 	}
 	request, answers := wire.Drop{Workspace: workspace}, make([]answer[wire.Dropped], 1)
 	if pool, ok := config.PoolName(target.Host); ok {
-		answers, err = askPool[wire.Dropped](ctx, c, pool, target, workspace, request)
+		answers, err = c.dropInPool(ctx, pool, target, request)
 	} else {
 		answers[0].value, err = ask[wire.Dropped](ctx, c.remote(target), request)
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,15 +16,10 @@ import (
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
-const (
-	// maxMoves bounds the nodes that may turn one job down.
-	maxMoves = 3
-	// parallelNodes bounds the nodes of a pool that are asked something at once.
-	parallelNodes = 16
-)
+// parallelNodes bounds the nodes of a pool that are asked something at once.
+const parallelNodes = 16
 
-// place finds the job a node in its pool, and returns a stream to it. A job moves on only from a node that has not
-// been sent it.
+// place finds the job a node in its pool, and returns a stream to it. No node has been sent the job by then.
 func (r *run) place(ctx context.Context) (*stream, error) {
 	job := r.req.Job
 	if cmp.Or(job.Platform, contract.Linux) != contract.Linux {
@@ -34,50 +28,40 @@ func (r *run) place(ctx context.Context) (*stream, error) {
 	need := fleet.Need{
 		Pool: r.pool, Workspace: r.paths.Key, Repository: r.paths.RepositoryRoot, Memory: job.Memory, Limit: job.QueueLimit,
 		Waiting: func(text string) error {
-			r.notify(wire.Notice{Phase: wire.PhaseQueue, Text: text})
-			return r.spool(ctx)
+			// Whoever hears of the wait may take it that edits are safe.
+			err := r.spool(ctx)
+			if err == nil {
+				r.notify(wire.Notice{Phase: wire.PhaseQueue, Text: text})
+			}
+			return err
 		},
+		Progress: r.connecting, TakeUp: r.takeUp,
 	}
 	if job.VCPUs != nil {
 		need.VCPUs = *job.VCPUs
 	}
-	var turnedDown *contract.Refusal
-	for range maxMoves {
-		lease, err := r.c.fleet.Acquire(ctx, need)
-		if err != nil {
-			if turnedDown != nil && contract.AsRefusal(err, "").Reason == contract.Unreachable {
-				break
-			}
-			return nil, err
-		}
-		s, err := r.takeUp(ctx, lease)
-		if err == nil {
-			r.lease = lease
-			return s, nil
-		}
-		lease.Release(fleet.Unfit)
-		refusal := contract.AsRefusal(err, contract.Unreachable)
-		turnedDown = &contract.Refusal{Reason: refusal.Reason, Detail: "node " + lease.Node.Name + ": " + refusal.Detail}
-		r.c.opts.Log.Warn("a node turned a job down", "job", r.jobID, "error", turnedDown)
-		if !lease.Shared {
-			need.Avoid = append(need.Avoid, lease.Node.ID)
-		}
+	var err error
+	if r.lease, err = r.c.fleet.Acquire(ctx, need); err != nil {
+		return nil, err
 	}
-	return nil, turnedDown
+	return r.remote.open(ctx, r.connecting)
 }
 
-func (r *run) takeUp(ctx context.Context, lease *fleet.Lease) (*stream, error) {
-	if lease.Node.Closed != "" {
-		return nil, errors.New(lease.Node.Closed)
-	}
-	r.target.Host = lease.Node.Host
+func (r *run) connecting(text string) { r.notify(wire.Notice{Phase: wire.PhaseConnect, Text: text}) }
+
+// takeUp makes a node the job's target, and has its runner hold the job's allocation.
+func (r *run) takeUp(ctx context.Context, host string, request func() wire.Lease) error {
+	r.target.Host = host
 	r.remote = r.c.node(r.target)
-	if lease.Fresh {
-		if _, err := ask[wire.Done](ctx, r.remote, wire.Lease{Token: lease.Token}); err != nil {
-			return nil, err
-		}
+	s, err := r.remote.open(ctx, r.connecting)
+	if err != nil {
+		return err
 	}
-	return r.remote.open(ctx, func(string) {})
+	defer s.close()
+	if err = s.Send(request()); err == nil {
+		_, err = wire.Expect[wire.Done](s.Conn)
+	}
+	return err
 }
 
 // spool copies the snapshot's bytes aside, so that edits made while the job waits for a node do not reach it.
@@ -111,8 +95,6 @@ func (r *run) leavePool() {
 		r.lease.Release(fleet.Unfit)
 	case outcome == "":
 		r.lease.Release(fleet.Detached)
-	case r.resumed || !r.started.IsZero() && time.Since(r.started)-time.Duration(r.result.Terminal.WallMS)*time.Millisecond > fleet.Slack:
-		r.lease.Release(fleet.Late)
 	default:
 		r.lease.Release(fleet.Ended)
 	}
@@ -125,37 +107,62 @@ type answer[T any] struct {
 	err   error
 }
 
-// askPool sends a request to a pool's nodes or, given a workspace, to those on which that has run.
-func askPool[T any, P interface {
+// askNodes sends a request to nodes of a pool. One that cannot be asked has its fault for an answer.
+func askNodes[T any, P interface {
 	*T
 	wire.Message
-}](ctx context.Context, c *Client, pool string, target link.Target, workspace string, request wire.Message) ([]answer[T], error) {
-	nodes, err := c.fleet.Nodes(ctx, pool, workspace)
+}](ctx context.Context, c *Client, nodes []fleet.Node, target link.Target, request wire.Message) []answer[T] {
 	answers := make([]answer[T], len(nodes))
 	var asking errgroup.Group
 	asking.SetLimit(parallelNodes)
 	for i, node := range nodes {
+		if answers[i] = (answer[T]{node: node, err: node.Fault}); node.Fault != nil {
+			continue
+		}
 		asking.Go(func() error {
 			r, leave := c.visit(link.Target{Host: node.Host, Instance: target.Instance, StateRoot: target.StateRoot})
 			defer leave()
-			value, err := ask[T, P](ctx, r, request)
-			answers[i] = answer[T]{node, value, err}
+			answers[i].value, answers[i].err = ask[T, P](ctx, r, request)
 			return nil
 		})
 	}
-	return answers, errors.Join(err, asking.Wait())
+	_ = asking.Wait() // None fails.
+	return answers
 }
 
-// reportPool adds up the reports of a pool's nodes. A node that does not answer is a failed check.
+// dropInPool drops a workspace on each node that may hold it, even one that Nomad has lost, since its runner may live.
+func (c *Client) dropInPool(ctx context.Context, pool string, target link.Target, request wire.Drop) ([]answer[wire.Dropped], error) {
+	nodes, err := c.fleet.Nodes(ctx, pool, request.Workspace)
+	answers := askNodes[wire.Dropped](ctx, c, nodes, target, request)
+	for i, a := range answers {
+		if a.err == nil {
+			c.fleet.Dropped(pool, request.Workspace, a.node)
+		} else {
+			answers[i].err = fmt.Errorf("node %s may still hold the workspace, so drop it again when that is back: %w", a.node.Name, a.err)
+		}
+	}
+	return answers, err
+}
+
+// reportPool adds up the reports of a pool's nodes. A node that does not answer is a failed check, and one that Nomad
+// has lost a warning.
 func (c *Client) reportPool(ctx context.Context, pool string, target link.Target, query wire.ReportQuery) (wire.Report, error) {
-	answers, err := askPool[wire.Report](ctx, c, pool, target, "", query)
+	nodes, err := c.fleet.Nodes(ctx, pool, "")
 	if err != nil {
 		return wire.Report{}, err
 	}
 	sum := wire.Report{Jobs: []wire.JobInfo{}}
 	sum.Counts.Add(contract.Counts{})
+	var up []fleet.Node
+	for _, node := range nodes {
+		if node.Down {
+			sum.Checks = append(sum.Checks, wire.Check{Name: node.Name + ": nomad", Verdict: wire.Warning, Detail: node.Closed + ", so it was not asked"})
+		} else {
+			up = append(up, node)
+		}
+	}
 	open := 0
-	for _, a := range answers {
+	for _, a := range askNodes[wire.Report](ctx, c, up, target, query) {
 		if a.err != nil {
 			sum.Checks = append(sum.Checks, nodeFailure(a.node, a.err))
 			continue
@@ -166,7 +173,7 @@ func (c *Client) reportPool(ctx context.Context, pool string, target link.Target
 		}
 	}
 	sum.Draining = open == 0
-	check := wire.Check{Name: "pool", Verdict: wire.OK, Detail: fmt.Sprintf("Nomad answers, and %d of %d nodes take jobs", open, len(answers))}
+	check := wire.Check{Name: "pool", Verdict: wire.OK, Detail: fmt.Sprintf("Nomad answers, and %d of %d nodes take jobs", open, len(nodes))}
 	if open == 0 {
 		check.Verdict, check.Remedy = wire.Failed, "nomad node status  # a node must be ready and eligible, and have meta.motor_ssh"
 	}
@@ -187,6 +194,8 @@ func nodeFailure(node fleet.Node, err error) wire.Check {
 	check := wire.Check{Name: node.Name + ": ssh", Verdict: wire.Failed, Detail: err.Error()}
 	if failure, ok := errors.AsType[*link.Error](err); ok {
 		check.Name, check.Detail = node.Name+": "+string(failure.Stage), failure.Detail
+	} else if node.Fault != nil {
+		check.Name, check.Remedy = node.Name+": nomad", "nomad node status -verbose "+node.ID
 	}
 	return check
 }

@@ -153,7 +153,7 @@ func (r *run) connect(ctx context.Context) (*stream, error) {
 	giveUp := time.Now().Add(connectBudget)
 	pause := backoff{250 * time.Millisecond, 2 * time.Second}
 	for {
-		s, err := r.remote.open(ctx, func(text string) { r.notify(wire.Notice{Phase: wire.PhaseConnect, Text: text}) })
+		s, err := r.remote.open(ctx, r.connecting)
 		if err == nil {
 			return s, nil
 		}
@@ -223,11 +223,8 @@ func (r *run) upload(ctx context.Context, s *stream) (wire.Frame, error) {
 	}
 	write := s.Write
 	if r.lease != nil {
-		submit.Lease = r.lease.Token
-		if r.lease.Fresh {
-			// Only the Submit keeps the allocation alive, and the upload may have to wait for another's.
-			write = s.Send
-		}
+		// Only the Submit keeps the allocation alive, and the upload may have to wait for another's.
+		submit.Lease, write = r.lease.Token(), s.Send
 	}
 	if err := write(submit); err != nil {
 		return wire.Frame{}, err

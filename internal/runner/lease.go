@@ -13,19 +13,15 @@ import (
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
-const (
-	// leasePatience is how long Nomad gets to start the task of an allocation that it has placed.
-	leasePatience = 10 * time.Second
-	// The task gives no sign of having started but its pipe.
-	leasePoll = 5 * time.Millisecond
-)
+// leasePoll is the pause between looks for an allocation's task, which gives no sign of having started but its pipe.
+const leasePoll = 5 * time.Millisecond
 
-// lease takes up a pool's new allocation for the job that is about to come.
+// lease takes up a pool's allocation for the job that is about to come.
 func (q request) lease(ctx context.Context, lease wire.Lease) error {
 	if err := errors.Join(q.open(), q.makeRoom()); err != nil {
 		return err
 	}
-	ctx, stop := context.WithTimeout(ctx, leasePatience)
+	ctx, stop := context.WithTimeout(ctx, lease.Patience)
 	defer stop()
 	for {
 		pipe, err := holdLease(lease.Token)

@@ -2,6 +2,7 @@ package testrig
 
 import (
 	"net"
+	"path/filepath"
 	"sync"
 	"time"
 )
@@ -61,8 +62,14 @@ type trap struct {
 
 // crossing is one connection through the link.
 type crossing struct {
-	client, server *net.TCPConn
+	client, server socket
 	fault          Fault // guarded by Link.mu
+}
+
+// socket is a TCP or Unix connection.
+type socket interface {
+	net.Conn
+	CloseWrite() error
 }
 
 // flight is a piece of a stream on its way; one without data is the stream's end.
@@ -73,6 +80,7 @@ type flight struct {
 }
 
 // NewLink starts a link to target that adds roundTrip to every exchange, half in each direction.
+// The target is a TCP address, or the absolute path of a Unix socket.
 func NewLink(t T, target string, roundTrip time.Duration) *Link {
 	t.Helper()
 	l := &Link{target: target, oneWay: roundTrip / 2, open: map[*crossing]struct{}{}}
@@ -161,12 +169,16 @@ func (l *Link) strike(c *crossing, fault Fault) {
 
 func (l *Link) carry(client *net.TCPConn) {
 	defer client.Close()
-	server, err := net.Dial("tcp", l.target)
+	network := "tcp"
+	if filepath.IsAbs(l.target) {
+		network = "unix"
+	}
+	server, err := net.Dial(network, l.target)
 	if err != nil {
 		return
 	}
 	defer server.Close()
-	c := &crossing{client: client, server: server.(*net.TCPConn)}
+	c := &crossing{client: client, server: server.(socket)}
 	l.mu.Lock()
 	l.open[c] = struct{}{}
 	l.stats.Connections++
@@ -174,7 +186,7 @@ func (l *Link) carry(client *net.TCPConn) {
 	l.mu.Unlock()
 
 	var pumps sync.WaitGroup
-	for direction, ends := range [2][2]*net.TCPConn{Up: {c.client, c.server}, Down: {c.server, c.client}} {
+	for direction, ends := range [2][2]socket{Up: {c.client, c.server}, Down: {c.server, c.client}} {
 		flights := make(chan flight, 1024) // more than ssh's window, so that the link is never the limit
 		pumps.Go(func() { l.collect(Direction(direction), ends[0], flights) })
 		pumps.Go(func() { l.deliver(c, Direction(direction), flights, ends[1]) })
@@ -185,7 +197,7 @@ func (l *Link) carry(client *net.TCPConn) {
 	l.mu.Unlock()
 }
 
-func (l *Link) collect(direction Direction, from *net.TCPConn, flights chan<- flight) {
+func (l *Link) collect(direction Direction, from socket, flights chan<- flight) {
 	defer close(flights)
 	buffer := make([]byte, 256<<10)
 	for {
@@ -204,7 +216,7 @@ func (l *Link) collect(direction Direction, from *net.TCPConn, flights chan<- fl
 	}
 }
 
-func (l *Link) deliver(c *crossing, direction Direction, flights <-chan flight, to *net.TCPConn) {
+func (l *Link) deliver(c *crossing, direction Direction, flights <-chan flight, to socket) {
 	for f := range flights {
 		sleepUntil(f.due)
 		if len(f.data) == 0 {

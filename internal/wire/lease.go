@@ -11,7 +11,11 @@ const LeaseLinger = 15 * time.Second
 // LeasePath is the pipe of the lease with this token, which is made of letters and digits.
 func LeasePath(token string) string { return "/tmp/ck-motor-lease-" + token }
 
-// Lease asks a runner to take up a new allocation, and to say with Done that it would take a job now.
-type Lease struct{ Token string }
+// Lease asks a runner to hold an allocation for LeaseLinger, and to say with Done that it would take a job now.
+type Lease struct {
+	Token string
+	// Patience is how long the allocation's task may yet take to start.
+	Patience time.Duration
+}
 
 func (Lease) Kind() Kind { return KindLease }

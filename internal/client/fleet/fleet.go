@@ -3,27 +3,26 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/cortexkit/ck-motor/internal/build"
+	"github.com/cortexkit/ck-motor/internal/client/fleet/broker"
 	"github.com/cortexkit/ck-motor/internal/config"
-	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 const (
-	// idleFor is how long an allocation is kept for its workspace's next job. It ends within the runner's own hold,
-	// provided that the job's end was heard of within Slack.
+	// idleFor is how long an allocation is kept for its workspace's next job. It ends within the runner's own hold.
 	idleFor = wire.LeaseLinger * 2 / 3
-	// Slack is how long after a job's end its lease may be released as Ended.
-	Slack = wire.LeaseLinger - idleFor
 	// promptPlacement is how long a job waits for another's placement before that counts as a wait for capacity.
 	promptPlacement = 500 * time.Millisecond
+	// closePatience is how long Close waits for Nomad to take allocations back.
+	closePatience = 5 * time.Second
 )
 
 // Options configure a Fleet.
@@ -36,10 +35,13 @@ type Options struct {
 
 // Fleet holds one client's allocations in all its pools. It is safe for concurrent use.
 type Fleet struct {
-	opts      Options
-	clusters  clusters
-	warmth    warmth
+	opts   Options
+	broker *broker.Broker
+	warmth warmth
+	// returning counts the allocations on their way back, which the end of life gives up on.
 	returning sync.WaitGroup
+	life      context.Context
+	stop      context.CancelFunc
 
 	mu sync.Mutex
 	// current holds the allocation that each workspace's next job would share, and placing a channel for each
@@ -58,6 +60,9 @@ type allocation struct {
 	token   string
 	claim   claim
 	node    Node
+	placed  time.Time
+	// taken says that the runner has held it.
+	taken atomic.Bool
 
 	// Guarded by the Fleet's mu.
 	users int
@@ -68,90 +73,51 @@ type allocation struct {
 
 // New does no I/O.
 func New(opts Options) *Fleet {
-	return &Fleet{
-		opts: opts, warmth: warmth{path: opts.File}, clusters: clusters{clients: map[string]connection{}},
+	f := &Fleet{
+		opts: opts, warmth: warmth{path: opts.File}, broker: broker.New(findCompanion),
 		current: map[place]*allocation{}, placing: map[place]chan struct{}{}, crowded: map[string]int{},
 	}
+	f.life, f.stop = context.WithCancel(context.Background())
+	return f
 }
 
-// Need describes a job to place.
-type Need struct {
-	Pool, Workspace, Repository string
-	// VCPUs and Memory are the job's claim; zero takes the pool's default.
-	VCPUs  uint32
-	Memory uint64
-	// Limit bounds the wait for capacity. Waiting is called before such a wait, and may fail the placement.
-	Limit   time.Duration
-	Waiting func(text string) error
-	// Avoid holds the IDs of nodes that have turned this job down.
-	Avoid []string
+func findCompanion(ctx context.Context, progress func(string)) (string, error) {
+	return build.Current().Companion(ctx, broker.Program, func() { progress("building " + broker.Program) })
 }
 
 // Lease is one job's share in an allocation, until Release.
 type Lease struct {
-	Node  Node
-	Token string
-	// Shared says that the allocation was made for an earlier job, and Fresh that its runner is not known to hold it.
-	Shared, Fresh bool
-
 	f     *Fleet
 	place place
 	a     *allocation
+	// shared says that the allocation was made for an earlier job.
+	shared bool
 }
 
-// Acquire returns a lease on a node that Nomad, asked just now, holds open. Any error but ctx's is a refusal.
-func (f *Fleet) Acquire(ctx context.Context, need Need) (*Lease, error) {
-	c, err := f.clusters.get(f.opts.Config(), need.Pool)
+// Token names the allocation to its runner.
+func (l *Lease) Token() string { return l.a.token }
+
+// shareOrPlace returns a lease on the workspace's allocation, which it makes if need be.
+func (f *Fleet) shareOrPlace(ctx context.Context, s *search) (*Lease, error) {
+	where := place{s.Pool, s.Workspace}
+	lease, done, err := f.shareOrLead(ctx, where, s)
+	if lease != nil || err != nil {
+		return lease, err
+	}
+	defer done()
+	a, err := f.place(ctx, s)
 	if err != nil {
 		return nil, err
-	}
-	lease, err := f.acquire(ctx, c, need)
-	if _, refused := errors.AsType[*contract.Refusal](err); err != nil && !refused {
-		err = c.failure(err)
-	}
-	return lease, err
-}
-
-func (f *Fleet) acquire(ctx context.Context, c *cluster, need Need) (*Lease, error) {
-	want := claim{
-		cores:     int(cmp.Or(need.VCPUs, c.VCPUs, 2)),
-		memoryMiB: max(10, int(cmp.Or(need.Memory, uint64(c.Memory), 1<<30)>>20)), // Nomad's least
-	}
-	where := place{need.Pool, need.Workspace}
-	for {
-		lease, done, err := f.shareOrLead(ctx, where, want, need)
-		if err != nil {
-			return nil, err
-		}
-		if lease == nil {
-			defer done()
-			break
-		}
-		node, err := c.node(ctx, lease.Node.ID)
-		if err == nil && node.Closed == "" {
-			return lease, nil
-		}
-		if lease.Release(Unfit); err != nil {
-			return nil, err
-		}
-	}
-
-	a, err := f.place(ctx, c, need, want)
-	if err != nil {
-		return nil, err
-	}
-	if err := f.warmth.note(need, a.node.ID); err != nil {
-		f.opts.Log.Warn("cannot remember a workspace's node", "error", err)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	a.users, f.current[where] = 1, a
-	return &Lease{Node: a.node, Token: a.token, Fresh: true, f: f, place: where, a: a}, nil
+	return &Lease{f: f, place: where, a: a}, nil
 }
 
 // shareOrLead returns a lease on the workspace's allocation if that will do. If not, the caller alone may place
 // another until it calls done.
-func (f *Fleet) shareOrLead(ctx context.Context, where place, want claim, need Need) (_ *Lease, done func(), _ error) {
+func (f *Fleet) shareOrLead(ctx context.Context, where place, s *search) (_ *Lease, done func(), _ error) {
 	slow := time.After(promptPlacement)
 	f.mu.Lock()
 	for placing := f.placing[where]; placing != nil; placing = f.placing[where] {
@@ -159,7 +125,7 @@ func (f *Fleet) shareOrLead(ctx context.Context, where place, want claim, need N
 		select {
 		case <-placing:
 		case <-slow:
-			if err := need.Waiting("waiting for an earlier job in this workspace to get a node"); err != nil {
+			if err := s.Waiting("waiting for an earlier job in this workspace to get a node"); err != nil {
 				return nil, nil, err
 			}
 		case <-ctx.Done():
@@ -169,12 +135,13 @@ func (f *Fleet) shareOrLead(ctx context.Context, where place, want claim, need N
 	}
 	defer f.mu.Unlock()
 	if a := f.current[where]; a != nil {
-		if a.claim.covers(want) && !slices.Contains(need.Avoid, a.node.ID) {
+		if a.claim.covers(s.claim) && !slices.Contains(s.avoid, a.node.ID) {
 			a.users++
-			// While its first user may not have reached the runner, or its last is out of sight, the runner must be asked.
-			return &Lease{Node: a.node, Token: a.token, Shared: true, Fresh: a.idle == nil || a.busy, f: f, place: where, a: a}, nil, nil
+			return &Lease{f: f, place: where, a: a, shared: true}, nil, nil
 		}
-		f.retire(where, a)
+		if f.retire(where, a); a.users == 0 && !a.busy && !slices.Contains(s.avoid, a.node.ID) {
+			s.again = []string{a.node.ID}
+		}
 	}
 	placing := make(chan struct{})
 	f.placing[where] = placing
@@ -197,9 +164,6 @@ const (
 	Unfit
 	// Detached means that the job may be running. Its node ends the allocation when it is over.
 	Detached
-	// Late means that the job is over, but that its node may have let the allocation go already: the news was slow,
-	// or the runner has been restarted.
-	Late
 )
 
 // Release gives up the job's share. It is called once.
@@ -209,7 +173,7 @@ func (l *Lease) Release(how Parting) {
 	defer f.mu.Unlock()
 	a.users--
 	a.busy = a.busy || how == Detached
-	if how == Unfit || f.current[l.place] != a || a.users == 0 && (how == Late || !a.busy && f.crowded[l.place.pool] > 0) {
+	if how == Unfit || f.current[l.place] != a || a.users == 0 && !a.busy && f.crowded[l.place.pool] > 0 {
 		f.retire(l.place, a)
 		return
 	}
@@ -238,7 +202,7 @@ func (f *Fleet) retire(where place, a *allocation) {
 // giveBack ends an allocation in the background. If Nomad does not hear, the allocation soon ends by itself.
 func (f *Fleet) giveBack(a *allocation) {
 	f.returning.Go(func() {
-		if err := a.cluster.deregister(a.token); err != nil {
+		if err := a.end(f.life); err != nil {
 			f.opts.Log.Warn("cannot end an allocation", "pool", a.cluster.name, "error", err)
 		}
 	})
@@ -268,26 +232,15 @@ func (f *Fleet) crowd(c *cluster) (over func()) {
 	return func() { count(-1) }
 }
 
-// Nodes returns a pool's nodes that are up or, given a workspace, those of them on which it has run.
-func (f *Fleet) Nodes(ctx context.Context, pool, workspace string) ([]Node, error) {
-	c, err := f.clusters.get(f.opts.Config(), pool)
-	if err != nil {
-		return nil, err
-	}
-	nodes, err := c.nodes(ctx)
-	if err != nil {
-		return nil, c.failure(err)
-	}
-	ids := f.warmth.nodes(pool, workspace)
-	return slices.DeleteFunc(nodes, func(n Node) bool { return workspace != "" && !slices.Contains(ids, n.ID) }), nil
-}
-
-// Close ends the idle allocations. Every lease must have been released.
+// Close ends the idle allocations and the companion. Every lease must have been released.
 func (f *Fleet) Close() {
 	f.mu.Lock()
 	for where, a := range f.current {
 		f.retire(where, a)
 	}
 	f.mu.Unlock()
+	defer time.AfterFunc(closePatience, f.stop).Stop()
 	f.returning.Wait()
+	f.stop()
+	f.broker.Close()
 }

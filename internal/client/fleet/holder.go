@@ -1,32 +1,35 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
+	"github.com/cortexkit/ck-motor/internal/client/fleet/broker"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 // holderScript is all that Nomad runs. It lives while anyone has its pipe ($1) open for writing: at first a sleep of $2
 // seconds, until a runner's first line says that it has taken over. However often Nomad runs it again, no command is
 // repeated, and a copy that no runner takes up ends by itself. Nomad would expand a "$" followed by a brace.
-const holderScript = `mkfifo -m 622 "$1" || exit
-trap 'rm -f "$1"' EXIT
+const holderScript = `trap 'rm -f "$1"' EXIT
 trap exit INT TERM
-sleep "$2" >"$1" &
-exec 3<"$1"
+mkfifo -m 622 "$1" || exit
+exec 4<>"$1" 3<"$1"
+sleep "$2" &
+exec 4>&-
 read -r line <&3
 kill $! 2>/dev/null
 while read -r line <&3; do :; done
 exit 0`
 
-// holderGrace is how long a new allocation waits for its runner.
-const holderGrace = 30 * time.Second
+const (
+	// holderGrace is how long a new allocation waits for its runner.
+	holderGrace = 30 * time.Second
+	// startPatience is how long Nomad gets to start the task of an allocation that it has placed. It is shorter than
+	// holderGrace, so a pipe that is missing for that long was never there.
+	startPatience = 20 * time.Second
+)
 
 // claim is what an allocation reserves.
 type claim struct{ cores, memoryMiB int }
@@ -35,80 +38,26 @@ func (c claim) covers(other claim) bool {
 	return c.cores >= other.cores && c.memoryMiB >= other.memoryMiB
 }
 
-func jobName(token string) string { return "motor-" + token }
+func (a *allocation) job() string { return "motor-" + a.token }
 
-// register asks Nomad for an allocation on one of the nodes in among, or on any if that is empty, but on none in avoid.
-// It returns the evaluation that will place it.
-func (c *cluster) register(ctx context.Context, token string, want claim, among, avoid []string) (string, error) {
-	task := nomad.NewTask("hold", "raw_exec").
-		SetConfig("command", "/bin/sh").
-		SetConfig("args", []string{"-c", holderScript, "motor-lease", wire.LeasePath(token), fmt.Sprint(holderGrace.Seconds())}).
-		Require(&nomad.Resources{Cores: &want.cores, MemoryMB: &want.memoryMiB})
-	task.LogConfig = &nomad.LogConfig{Disabled: new(true)}
-	group := nomad.NewTaskGroup("motor", 1).AddTask(task)
-	group.RestartPolicy = &nomad.RestartPolicy{Attempts: new(0), Mode: new(nomad.RestartPolicyModeFail)}
-	group.ReschedulePolicy = &nomad.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
-
-	job := &nomad.Job{ID: new(jobName(token)), Type: new(nomad.JobTypeBatch), Datacenters: []string{"*"}, NodePool: &c.NodePool}
-	job.AddTaskGroup(group).
-		Constrain(nomad.NewConstraint("${meta."+hostKey+"}", nomad.ConstraintAttributeIsSet, "")).
-		Constrain(nomad.NewConstraint("${attr.kernel.name}", "=", "linux"))
-	for _, own := range c.Constraints {
-		job.Constrain(nomad.NewConstraint(own.Attribute, cmp.Or(own.Operator, "="), own.Value))
-	}
-	// A constraint, because an affinity is only averaged with Nomad's liking for a fuller node.
-	if len(among) > 0 {
-		job.Constrain(nomad.NewConstraint("${node.unique.id}", nomad.ConstraintSetContainsAny, strings.Join(among, ",")))
-	}
-	for _, id := range avoid {
-		job.Constrain(nomad.NewConstraint("${node.unique.id}", "!=", id))
-	}
-
-	ctx, stop := context.WithTimeout(ctx, callPatience)
-	defer stop()
-	reply, _, err := c.api.Jobs().Register(job, (&nomad.WriteOptions{}).WithContext(ctx))
-	if err != nil {
-		return "", err
-	}
-	return reply.EvalID, nil
+// reserve asks Nomad for the allocation on one of the nodes in among, or on any if that is empty, but on none in avoid.
+// It returns why Nomad found no node at once, or nil if it found one.
+func (a *allocation) reserve(ctx context.Context, among, avoid []string) (*broker.Blocked, error) {
+	reply, err := a.cluster.call(ctx, 2*callPatience, broker.Call{Op: broker.Reserve, Job: a.job(), Reservation: &broker.Reservation{
+		Command: []string{"/bin/sh", "-c", holderScript, "motor-lease", wire.LeasePath(a.token), fmt.Sprint(holderGrace.Seconds())},
+		Cores:   a.claim.cores, MemoryMiB: a.claim.memoryMiB, Among: among, Avoid: avoid,
+	}})
+	return reply.Blocked, err
 }
 
-// deregister ends an allocation, or the wait for one.
-func (c *cluster) deregister(token string) error {
-	ctx, stop := context.WithTimeout(context.Background(), callPatience)
-	defer stop()
-	_, _, err := c.api.Jobs().Deregister(jobName(token), true, (&nomad.WriteOptions{}).WithContext(ctx))
+// await returns the ID of the allocation's node, when it has one.
+func (a *allocation) await(ctx context.Context) (string, error) {
+	reply, err := a.cluster.call(ctx, 0, broker.Call{Op: broker.Await, Job: a.job()})
+	return reply.Node.ID, err
+}
+
+// end ends the allocation, or the wait for it.
+func (a *allocation) end(ctx context.Context) error {
+	_, err := a.cluster.call(ctx, callPatience, broker.Call{Op: broker.Release, Job: a.job()})
 	return err
-}
-
-// evaluated waits for Nomad's first verdict, and returns why it found no node, or nil if it found one.
-func (c *cluster) evaluated(ctx context.Context, evalID string) (*nomad.AllocationMetric, error) {
-	for index := uint64(0); ; {
-		eval, next, err := query(ctx, index, func(q *nomad.QueryOptions) (*nomad.Evaluation, *nomad.QueryMeta, error) {
-			return c.api.Evaluations().Info(evalID, q)
-		})
-		if err != nil {
-			return nil, err
-		}
-		if eval.Status != nomad.EvalStatusPending {
-			return eval.FailedTGAllocs["motor"], nil
-		}
-		index = next
-	}
-}
-
-// placed waits for the allocation and returns its node's ID.
-func (c *cluster) placed(ctx context.Context, token string) (string, error) {
-	for index := uint64(0); ; {
-		allocations, next, err := query(ctx, index, func(q *nomad.QueryOptions) ([]*nomad.AllocationListStub, *nomad.QueryMeta, error) {
-			return c.api.Jobs().Allocations(jobName(token), false, q)
-		})
-		if err != nil {
-			return "", err
-		}
-		if len(allocations) > 0 {
-			return allocations[0].NodeID, nil
-		}
-		index = next
-	}
 }

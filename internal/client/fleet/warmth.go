@@ -22,7 +22,8 @@ type warmth struct {
 }
 
 type warm struct {
-	Pool       string `json:"pool"`
+	Pool string `json:"pool"`
+	// Workspace is empty once it has been dropped; the repository stays.
 	Workspace  string `json:"workspace"`
 	Repository string `json:"repository"`
 	Node       string `json:"node"`
@@ -40,12 +41,12 @@ func (w *warmth) entries() []warm {
 }
 
 // preferred returns sets of nodes to try in turn: where the workspace last ran, and where its repository has been.
-func (w *warmth) preferred(need Need) [][]string {
+func (w *warmth) preferred(need Need, avoid []string) [][]string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var last, others []string
 	entries := slices.DeleteFunc(slices.Clone(w.entries()), func(e warm) bool {
-		return e.Pool != need.Pool || e.Repository != need.Repository || slices.Contains(need.Avoid, e.Node)
+		return e.Pool != need.Pool || e.Repository != need.Repository || slices.Contains(avoid, e.Node)
 	})
 	if i := slices.IndexFunc(entries, func(e warm) bool { return e.Workspace == need.Workspace }); i >= 0 {
 		last = []string{entries[i].Node}
@@ -70,12 +71,34 @@ func (w *warmth) nodes(pool, workspace string) (ids []string) {
 	return ids
 }
 
+// note makes a node the one where a workspace last ran. It writes nothing if it is so already.
 func (w *warmth) note(need Need, node string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := warm{need.Pool, need.Workspace, need.Repository, node}
-	rest := slices.DeleteFunc(w.entries(), func(e warm) bool { return e == now })
+	last := slices.IndexFunc(w.entries(), func(e warm) bool { return e.Pool == now.Pool && e.Workspace == now.Workspace })
+	known := last >= 0 && w.latest[last] == now
+	rest := slices.DeleteFunc(w.latest, func(e warm) bool { return e == now })
 	w.latest = slices.Insert(rest[:min(len(rest), maxWarm-1)], 0, now)
+	if known {
+		return nil
+	}
+	return w.save()
+}
+
+func (w *warmth) forget(pool, workspace, node string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for i, e := range w.entries() {
+		if e.Pool == pool && e.Workspace == workspace && e.Node == node {
+			w.latest[i].Workspace = ""
+		}
+	}
+	return w.save()
+}
+
+// save is for a caller that holds mu.
+func (w *warmth) save() error {
 	text, err := json.Marshal(w.latest)
 	if err != nil {
 		return err

@@ -27,39 +27,61 @@ func Source() (string, error) {
 	return filepath.Dir(strings.TrimSpace(string(out))), nil
 }
 
-// Build builds ck-motor into a new directory below dir and returns its path. It keeps the last build of each
-// variant under .tools, so that go can skip linking when nothing has changed.
+// name tells the variants' files apart.
+func (v Variant) name() string {
+	name := "plain"
+	if v.Faults {
+		name = "faults"
+	}
+	if v.Race {
+		name += "-race"
+	}
+	return name
+}
+
+// Build builds ck-motor into a new directory below dir and returns its path.
 func Build(dir string, variant Variant) (string, error) {
+	binary := filepath.Join(dir, variant.name(), "ck-motor")
+	return binary, provide(binary, variant)
+}
+
+// provide builds the program under cmd that path is named after, unless path exists. It keeps the last build of each
+// program and variant under .tools, so that go can skip linking when nothing has changed.
+func provide(path string, variant Variant) error {
 	source, err := Source()
 	if err != nil {
-		return "", err
+		return err
 	}
-	name, cgo, args := "plain", "0", []string{"build", "-ldflags=-s -w"}
+	cgo, args := "0", []string{"build", "-ldflags=-s -w"}
 	if variant.Faults {
-		name, args = "faults", append(args, "-tags=faults")
+		args = append(args, "-tags=faults")
 	}
 	if variant.Race {
-		name, cgo, args = name+"-race", "1", append(args, "-race")
+		cgo, args = "1", append(args, "-race")
 	}
-	kept, binary := filepath.Join(source, ".tools", "build", name), filepath.Join(dir, name, "ck-motor")
-	for _, path := range []string{kept, binary} {
+	program := filepath.Base(path)
+	kept := filepath.Join(source, ".tools", "build", program+"-"+variant.name())
+	for _, path := range []string{kept, path} {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return "", err
+			return err
 		}
 	}
 	lock := flock.New(kept + ".lock")
 	if err := lock.Lock(); err != nil {
-		return "", err
+		return err
 	}
 	defer lock.Close()
-	cmd := exec.Command("go", append(args, "-o", kept, "./cmd/ck-motor")...)
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	cmd := exec.Command("go", append(args, "-o", kept, "./cmd/"+program)...)
 	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED="+cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building ck-motor: %w\n%s", err, out)
+		return fmt.Errorf("building %s: %w\n%s", program, err, out)
 	}
 	content, err := os.ReadFile(kept)
 	if err != nil {
-		return "", err
+		return err
 	}
-	return binary, testrig.WriteProgram(binary, content)
+	return testrig.WriteProgram(path, content)
 }

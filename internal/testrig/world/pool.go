@@ -1,66 +1,37 @@
 package world
 
 import (
+	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"os"
-	"os/exec"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/cortexkit/ck-motor/internal/client/fleet/broker"
 	"github.com/cortexkit/ck-motor/internal/testrig"
+	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 // PoolHost names a world's pool.
 const PoolHost = "pool:team"
 
-// agentConfig keeps an agent to its own loopback address: it looks for no cloud, Vault or update,
-// and for Consul, which cannot be turned off, only there.
-const agentConfig = `name = %q
-data_dir = %q
-bind_addr = %[3]q
-disable_update_check = true
-log_level = "WARN"
-advertise {
-  http = %[3]q
-  rpc = %[3]q
-  serf = %[3]q
-}
-consul {
-  address = "%[3]s:8500"
-  auto_advertise = false
-  server_auto_join = false
-  client_auto_join = false
-}
-vault {
-  enabled = false
-}
-`
-
 const serverConfig = `server {
   enabled = true
   bootstrap_expect = 1
   min_heartbeat_ttl = "2s"
-  heartbeat_grace = "10s"
+  heartbeat_grace = "15s"
 }
 `
 
 const nodeConfig = `client {
   enabled = true
-  servers = [%q]
-  network_interface = "lo"
-  cpu_total_compute = 2000
-  reservable_cores = "0-1"
-  gc_disk_usage_threshold = 100
-  gc_inode_usage_threshold = 100
+  servers = ["` + ServerRPC + `"]
   meta {
-    motor_ssh = %q
-  }
-  options = {
-    "driver.allowlist" = "raw_exec"
-    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+    motor_ssh = "NODE"
   }
 }
 plugin "raw_exec" {
@@ -71,9 +42,20 @@ plugin "raw_exec" {
 }
 `
 
+// PoolOptions says how a pool differs from a plain one.
+type PoolOptions struct {
+	// Server is added to the server's config. Client is then how the rig reaches it, but for the address.
+	Server string
+	Client nomad.Config
+	// Led, if set, is called when the server has a leader, before the nodes join.
+	Led func(*nomad.Client)
+	// Node replaces the nodes' config. NODE in it stands for each one's ssh alias.
+	Node string
+}
+
 // Pool is a real Nomad server and two nodes of two cores each, every node with an sshd of its own.
 type Pool struct {
-	API    *nomad.Client // straight to the server
+	API    *nomad.Client // the test's own way to the server
 	Link   *testrig.Link // the client's way to the server
 	Server *Agent
 	Nodes  []*Node
@@ -81,15 +63,6 @@ type Pool struct {
 	Config string
 
 	w *World
-}
-
-// Agent is one Nomad process, under an unprivileged account.
-type Agent struct {
-	machine *testrig.Machine
-	program string
-	address string
-	t       testrig.T
-	cmd     *exec.Cmd
 }
 
 // Node is a machine of a Pool. A job finds its Name, which is also its ssh alias, in $NODE.
@@ -103,32 +76,32 @@ type Node struct {
 // BehindPool sends the world's later commands to a new pool, in which a job reserves both cores of a node by default.
 // It replaces the client's config. Nomad and the nodes are a round trip away.
 func (w *World) BehindPool(roundTrip time.Duration) *Pool {
+	w.t.Helper()
+	return w.BehindPoolOf(roundTrip, PoolOptions{})
+}
+
+// BehindPoolOf is BehindPool with options.
+func (w *World) BehindPoolOf(roundTrip time.Duration, options PoolOptions) *Pool {
 	t := w.t
 	t.Helper()
-	source, err := exec.LookPath("nomad")
-	testrig.Check(t, err)
-	content, err := os.ReadFile(source)
-	testrig.Check(t, err)
-	program := testrig.TempDir(t) + "/nomad" // where the agents' account can read it
-	testrig.Check(t, testrig.WriteProgram(program, content))
-
-	// Each agent has its own address, and so Nomad's usual ports.
-	network := fmt.Sprintf("127.%d.%d.", 100+rand.IntN(100), rand.IntN(256))
-	newAgent := func(name string, host int, config string) *Agent {
-		a := &Agent{machine: w.NewServer(testrig.ServerOptions{}).Machine, program: program, address: fmt.Sprint(network, host), t: t}
-		a.machine.Write(testrig.Files{"nomad.hcl": fmt.Sprintf(agentConfig, name, a.machine.Path("data"), a.address) + config})
-		t.Cleanup(a.Kill)
-		a.Start()
-		return a
+	testrig.Check(t, provide(filepath.Join(filepath.Dir(w.Binary), broker.Program), Variant{}))
+	network := w.newAgentNetwork()
+	p := &Pool{w: w, Server: network.newAgent("server", serverConfig+options.Server)}
+	scheme := "http://"
+	if options.Client.TLSConfig != nil {
+		scheme = "https://"
 	}
-	p := &Pool{w: w, Server: newAgent("server", 1, serverConfig)}
-	p.API, err = nomad.NewClient(&nomad.Config{Address: "http://" + p.Server.address + ":4646"})
+	options.Client.Address = scheme + testrig.NewLink(t, network.api, 0).Addr
+	var err error
+	p.API, err = nomad.NewClient(&options.Client)
 	testrig.Check(t, err)
-	p.AwaitLeader()
-	for i, name := range []string{"one", "two"} {
+	if p.AwaitLeader(); options.Led != nil {
+		options.Led(p.API)
+	}
+	for _, name := range []string{"one", "two"} {
 		n := &Node{Name: name, SSHD: w.NewServer(testrig.ServerOptions{})}
 		n.Link = testrig.NewLink(t, n.SSHD.Addr, roundTrip)
-		n.Agent = newAgent(name, 2+i, fmt.Sprintf(nodeConfig, p.Server.address+":4647", name))
+		n.Agent = network.newAgent(name, strings.ReplaceAll(cmp.Or(options.Node, nodeConfig), "NODE", name))
 		w.Client.AddHost(name, n.SSHD, n.Link.Addr)
 		p.Nodes = append(p.Nodes, n)
 	}
@@ -136,8 +109,8 @@ func (w *World) BehindPool(roundTrip time.Duration) *Pool {
 	for _, n := range p.Nodes {
 		p.AwaitStatus(n, nomad.NodeStatusReady)
 	}
-	p.Link = testrig.NewLink(t, p.Server.address+":4646", roundTrip)
-	p.Config = fmt.Sprintf(`"pools": {"team": {"address": "http://%s", "memory": "64M"}}`, p.Link.Addr)
+	p.Link = testrig.NewLink(t, network.api, roundTrip)
+	p.Config = fmt.Sprintf(`"pools": {"team": {"address": %q, "memory": "64M"}}`, scheme+p.Link.Addr)
 	w.Configure(p.Config)
 	w.Client.Setenv("CK_MOTOR_HOST", PoolHost)
 	return p
@@ -166,17 +139,21 @@ func (p *Pool) Node(name string) *Node {
 func (p *Pool) AwaitLeader() {
 	p.w.t.Helper()
 	testrig.Eventually(p.w.t, "Nomad to have a leader", func() bool {
+		// A leader is named before it takes requests. This read needs it to, and needs no token.
 		leader, _ := p.API.Status().Leader()
-		return leader != ""
+		_, _, err := p.API.Namespaces().List(nil)
+		return leader != "" && err == nil
 	})
 }
 
-// AwaitStatus waits until Nomad says this of a node.
+// AwaitStatus waits until Nomad says this of a node, and knows of its driver.
 func (p *Pool) AwaitStatus(n *Node, status string) {
 	p.w.t.Helper()
 	testrig.Eventually(p.w.t, "node "+n.Name+" to be "+status, func() bool {
 		nodes, _, _ := p.API.Nodes().List(nil)
-		i := slices.IndexFunc(nodes, func(stub *nomad.NodeListStub) bool { return stub.Name == n.Name && stub.Status == status })
+		i := slices.IndexFunc(nodes, func(stub *nomad.NodeListStub) bool {
+			return stub.Name == n.Name && stub.Status == status && stub.Drivers["raw_exec"] != nil && stub.Drivers["raw_exec"].Healthy
+		})
 		if i >= 0 {
 			n.ID = nodes[i].ID
 		}
@@ -198,18 +175,36 @@ func (p *Pool) Allocations() (nodes []string) {
 	return nodes
 }
 
-// Start starts the agent on the data that it has.
-func (a *Agent) Start() {
-	a.t.Helper()
-	a.cmd = a.machine.Command(a.program, "agent", "-config", "nomad.hcl")
-	testrig.Check(a.t, a.cmd.Start())
+// Pipes returns the named pipes of the pool's allocations, past and present, that exist.
+func (p *Pool) Pipes() (paths []string) {
+	p.w.t.Helper()
+	allocations, _, err := p.API.Allocations().List(nil)
+	testrig.Check(p.w.t, err)
+	for _, a := range allocations {
+		path := wire.LeasePath(strings.TrimPrefix(a.JobID, "motor-"))
+		if _, err := os.Lstat(path); err == nil {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
-// Kill ends the agent at once. Its tasks go on, as they do when Nomad crashes.
-func (a *Agent) Kill() {
-	if a.cmd != nil {
-		_ = a.cmd.Process.Kill()
-		_ = a.cmd.Wait() // it was killed
-		a.cmd = nil
+// StopJobs ends every job that Nomad has, as an operator might, and waits until their tasks are gone.
+func (p *Pool) StopJobs() {
+	p.w.t.Helper()
+	jobs, _, err := p.API.Jobs().List(nil)
+	testrig.Check(p.w.t, err)
+	for _, job := range jobs {
+		_, _, err := p.API.Jobs().Deregister(job.ID, false, nil)
+		testrig.Check(p.w.t, err)
+	}
+	p.AwaitEmpty()
+}
+
+// AwaitEmpty waits until no allocation is left, nor any pipe of one.
+func (p *Pool) AwaitEmpty() {
+	p.w.t.Helper()
+	if !testrig.Within(testrig.Patience, func() bool { return p.Allocations() == nil && p.Pipes() == nil }) {
+		p.w.t.Fatalf("allocations are left on %q, and the pipes %q", p.Allocations(), p.Pipes())
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cortexkit/ck-motor/internal/client/fleet/broker"
 	"github.com/cortexkit/ck-motor/internal/testrig"
 )
 
@@ -20,6 +21,7 @@ const (
 	CommandLine Role = "command line"
 	Service     Role = "service"
 	Module      Role = "module"
+	Broker      Role = "broker" // the companion that talks to Nomad
 	SSH         Role = "ssh"
 	SSHD        Role = "sshd"
 	Connector   Role = "connector" // joins an ssh session to the runner
@@ -38,6 +40,8 @@ func RoleOf(p testrig.Process) Role {
 		return SSHD
 	case strings.Contains(args, "/ck-motor runner connect "): // the shell that waits for it
 		return Connector
+	case name == broker.Program:
+		return Broker
 	case name != "exe" && !strings.HasPrefix(name, "ck-motor"):
 		return Other
 	case strings.HasPrefix(args, "service ") && !strings.HasPrefix(args, "service stop "):
