@@ -121,13 +121,14 @@ func TestAJobOutwaitsASlowFirstContactWithItsNode(t *testing.T) {
 	slow := w.pool.Nodes[0]
 	_, err := w.pool.API.Nodes().ToggleEligibility(w.pool.Nodes[1].ID, false, nil)
 	testrig.Check(t, err)
-	slow.Link.Break(testrig.Stall)
+	gate := w.NewGate()
+	slow.SSHD.Write(testrig.Files{".bashrc": gate.Wait})
 	call := w.Start(w.witness.Tell("late") + `; echo "$NODE"`)
 	testrig.Eventually(t, "the client to call the node", func() bool { return slow.Link.Stats().Connections > 0 || call.Ended() })
 	// As if a minute had passed, and the allocation had ended for want of a runner.
 	w.pool.StopJobs()
 	w.ClientFaults.SkewClock(time.Minute)
-	slow.Link.Heal()
+	gate.Open()
 	call.Wait().OK().Prints(slow.Name + "\n")
 	w.Motor("service", "stop").OK()
 	w.settled("late")

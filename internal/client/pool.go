@@ -138,7 +138,9 @@ func (c *Client) dropInPool(ctx context.Context, pool string, target link.Target
 		if a.err == nil {
 			c.fleet.Dropped(pool, request.Workspace, a.node)
 		} else {
-			answers[i].err = fmt.Errorf("node %s may still hold the workspace, so drop it again when that is back: %w", a.node.Name, a.err)
+			why := contract.AsRefusal(a.err, contract.Unreachable)
+			answers[i].err = &contract.Refusal{Reason: why.Reason, Detail: fmt.Sprintf(
+				"node %s may still hold the workspace, so drop it again when that is back: %s", a.node.Name, why.Detail)}
 		}
 	}
 	return answers, err

@@ -11,12 +11,13 @@ import (
 
 // holderScript is all that Nomad runs. It lives while anyone has its pipe ($1) open for writing: at first a sleep of $2
 // seconds, until a runner's first line says that it has taken over. However often Nomad runs it again, no command is
-// repeated, and a copy that no runner takes up ends by itself. Nomad would expand a "$" followed by a brace.
+// repeated, and a copy that no runner takes up ends by itself. Nomad would expand a "$" followed by a brace, and
+// counts a task as running while its output is open.
 const holderScript = `trap 'rm -f "$1"' EXIT
 trap exit INT TERM
 mkfifo -m 622 "$1" || exit
 exec 4<>"$1" 3<"$1"
-sleep "$2" &
+sleep "$2" >/dev/null 2>&1 &
 exec 4>&-
 read -r line <&3
 kill $! 2>/dev/null

@@ -140,7 +140,7 @@ func (a *Agent) end() {
 		return len(holders) == 0
 	})
 	if w.failed() {
-		w.t.Logf("--- nomad\n%s", tail(testrig.ReadFile(w.t, a.machine.Path("nomad.log")), 1500))
+		w.t.Logf("--- nomad\n%s", tail(testrig.ReadFile(w.t, a.machine.Path("nomad.log")), 600))
 	}
 }
 
