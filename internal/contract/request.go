@@ -140,6 +140,9 @@ const (
 	CodeOther = "exec_remote_error"
 )
 
+// HealthCounters begins the last part of the detail of the module's health. A fault, if any, comes before it.
+const HealthCounters = "unreachable_refusals_since_boot: "
+
 // The capabilities beyond Capability that newer daemons and callers look for.
 const (
 	FlowCapability    = "flow-scopes/v1"

@@ -73,8 +73,7 @@ func (a *agent) start(root string, key ed25519.PublicKey, stopped func(error)) (
 	if a.dir, err = makeRuntimeDir(root); err != nil {
 		return err
 	}
-	line := keyType + " " + base64.StdEncoding.EncodeToString(a.blob) + "\n"
-	if err := os.WriteFile(a.dir.publicKey(), []byte(line), 0o600); err != nil {
+	if err := os.WriteFile(a.dir.publicKey(), []byte(a.authorizedKey()+"\n"), 0o600); err != nil {
 		return errors.Join(err, os.RemoveAll(string(a.dir)))
 	}
 	listener, err := net.Listen("unix", a.dir.agentSocket())
@@ -89,6 +88,10 @@ func (a *agent) start(root string, key ed25519.PublicKey, stopped func(error)) (
 	})
 	a.serving.Go(func() { stopped(a.accept(ctx, listener)) })
 	return nil
+}
+
+func (a *agent) authorizedKey() string {
+	return keyType + " " + base64.StdEncoding.EncodeToString(a.blob)
 }
 
 // stop ends every client and then removes the agent's directory.

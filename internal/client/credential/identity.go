@@ -94,6 +94,17 @@ func (i *Identity) Health() (fault *Fault, started bool) {
 	return i.fault, i.ready || i.fault != nil
 }
 
+// AuthorizedKey returns the public key as a line of authorized_keys, or "" until
+// start-up has succeeded.
+func (i *Identity) AuthorizedKey() string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if !i.ready {
+		return ""
+	}
+	return i.agent.authorizedKey()
+}
+
 // Check returns a *contract.Refusal while a fault stands. If start-up has not
 // succeeded yet it first waits for one attempt, which it shares with others.
 func (i *Identity) Check(ctx context.Context) error {

@@ -18,6 +18,9 @@ func (s *server) health() subc.Health {
 	if fault := s.backend.fault(); fault != "" {
 		health.Status, health.Detail = subc.Failing, fault+"; "+health.Detail
 	}
+	if identity := s.backend.identity; identity != nil {
+		health.Metrics.AuthorizedKey = identity.AuthorizedKey()
+	}
 	return health
 }
 
@@ -58,6 +61,6 @@ func (u *unreachableCounts) count(result *client.Result, prepare bool) {
 }
 
 func (u *unreachableCounts) String() string {
-	return fmt.Sprintf("unreachable_refusals_since_boot: connect=%d,hello_send=%d,hello_recv=%d,unexpected_frame=%d,timeout_15s=%d,have_exchange=%d,prepare=%d",
+	return contract.HealthCounters + fmt.Sprintf("connect=%d,hello_send=%d,hello_recv=%d,unexpected_frame=%d,timeout_15s=%d,have_exchange=%d,prepare=%d",
 		u.connect.Load(), u.helloSend.Load(), u.helloRecv.Load(), u.unexpectedFrame.Load(), u.timeout.Load(), u.haveExchange.Load(), u.prepare.Load())
 }

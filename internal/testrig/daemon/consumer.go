@@ -138,9 +138,26 @@ func (c *consumer) onControl(f subc.Frame) subc.Frame {
 		return f.Reply(subc.Response, subc.Encode(c.d.catalog()))
 	case err == nil && open.Op == subc.OpRouteOpen:
 		return c.open(f, open)
+	case err == nil && open.Op == subc.OpHealthProbe && !c.d.NoProbe:
+		return c.d.probe(f)
 	default:
 		return refusal(f, "invalid_control_body", "unknown control request")
 	}
+}
+
+func (d *Daemon) probe(f subc.Frame) subc.Frame {
+	var probe subc.Probe
+	_ = json.Unmarshal(f.Body, &probe) // No ID is an unknown one.
+	m := d.Module(probe.ModuleID)
+	if m == nil {
+		return refusal(f, "unknown_module", "there is no module "+probe.ModuleID)
+	}
+	var health subc.Health
+	if answer := m.Control(subc.Encode(subc.Control{Op: subc.OpHealthCheck})); json.Unmarshal(answer.Body, &health) != nil {
+		return refusal(f, "module_timeout", "the module did not answer")
+	}
+	health.Op = subc.OpHealthProbe
+	return f.Reply(subc.Response, subc.Encode(health))
 }
 
 func (d *Daemon) catalog() subc.Catalog {

@@ -32,6 +32,8 @@ type Options struct {
 	SlowConsumer time.Duration
 	// NoFlowGate routes flows to any module, as older daemons do.
 	NoFlowGate bool
+	// NoProbe refuses a consumer's health probe, as a daemon without one does.
+	NoProbe bool
 }
 
 // RealSlowConsumer is the real daemon's patience with a full queue.

@@ -1,6 +1,7 @@
 package direct
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -11,38 +12,77 @@ import (
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
-// Checks examines each link from here to the module, and stops at the first
-// that is broken. The module's health is not shown to direct callers.
+// Checks examines each link from here to a sandbox on the runner, and stops at
+// one that hides the rest. It uses only what any local caller may: the daemon's
+// catalog and health probe and, if direct runs are admitted, a job of its own.
 func Checks(ctx context.Context) []wire.Check {
-	ctx, cancel := withCallTimeout(ctx)
+	asking, cancel := withCallTimeout(ctx)
 	defer cancel()
-	var checks []wire.Check
-	passed := func(name, detail, remedy string, err error) bool {
-		check := wire.Check{Name: name, Verdict: wire.OK, Detail: detail}
-		if err != nil {
-			check.Verdict, check.Detail, check.Remedy = wire.Failed, contract.AsRefusal(err, "").Detail, remedy
-		}
-		checks = append(checks, check)
-		return err == nil
-	}
-	d, err := connect(ctx, os.TempDir())
-	if !passed("daemon", "it answers and holds the connection file's key",
-		"start the CortexKit daemon, which writes one of "+strings.Join(subc.ConnectionFilePaths(), ", "), err) {
-		return checks
+	d, err := connect(asking, os.TempDir())
+	if err != nil {
+		return []wire.Check{failed("daemon", err, startDaemon())}
 	}
 	defer d.Close()
-	capabilities, err := d.discover(ctx)
-	if !passed("module", d.provider+" provides "+strings.Join(capabilities, ", "), "ck module status ck-motor; ck module stderr ck-motor", err) {
-		return checks
+	checks := []wire.Check{passed("daemon", "it answers and holds the connection file's key")}
+
+	capabilities, err := d.discover(asking)
+	if err != nil {
+		return append(checks, failed("module", err, "ck module status ck-motor; ck module stderr ck-motor"))
 	}
+	checks = append(checks, passed("module", d.provider+" provides "+strings.Join(capabilities, ", ")))
+	fix := remedies{module: d.provider}
 	if !slices.Contains(capabilities, contract.FlowCapability) {
 		checks = append(checks, wire.Check{
-			Name: "extensions", Verdict: wire.Warning,
+			Name: "extensions", Verdict: wire.Warning, Remedy: fix.setKey("advertise_extensions"),
 			Detail: "the module advertises only " + contract.Capability + ", so a newer daemon routes no health flow to it, and AFT sends it no Windows or network job",
-			Remedy: `if you need those, set "advertise_extensions": true in the module's config and restart it`,
 		})
 	}
-	passed("direct runs", "the module admits them; `ck health "+d.provider+"` shows whether it can sign in to the runner",
-		`set "admit_direct_exec": true in the module's config and restart it`, d.open(ctx))
-	return checks
+
+	var job trial
+	if err := d.open(asking); err != nil {
+		job.skipped = true
+		checks = append(checks, failed("direct runs", err, fix.setKey("admit_direct_exec")))
+	} else {
+		checks = append(checks, passed("direct runs", "the module admits them"))
+		job = d.try(ctx)
+	}
+
+	// Health is read after the job, since only signing in shows whether the vault will sign.
+	asking, cancel = withCallTimeout(ctx)
+	defer cancel()
+	health, err := d.consumer.Probe(asking, d.provider)
+	fix.authorizedKey = health.Metrics.AuthorizedKey
+	standing := standingCheck(health, err, job, fix)
+	if checks = append(checks, standing); standing.Verdict == wire.Failed || job.skipped {
+		return checks
+	}
+	return append(checks, job.check(fix))
+}
+
+// standingCheck reports on the vault, or on the fault of the module's own that comes before it.
+func standingCheck(health subc.Health, probeErr error, job trial, fix remedies) wire.Check {
+	var fault string
+	switch {
+	case probeErr == nil && health.Status != subc.Healthy:
+		fault, _, _ = strings.Cut(cmp.Or(health.Detail, health.Status), "; "+contract.HealthCounters)
+	case job.end.Outcome.Reason == contract.RunnerAuthenticationFailed:
+		fault = job.end.RefusalDetail
+	case job.accepted:
+		return passed("vault", "the module has signed in to the runner")
+	case probeErr != nil:
+		return wire.Check{Name: "vault", Verdict: wire.Warning, Detail: "the daemon does not give the module's health: " + probeErr.Error(), Remedy: fix.ck("health")}
+	default:
+		return passed("vault", "the module has its public key, and has been refused no signature")
+	}
+	code, _, _ := strings.Cut(strings.ReplaceAll(fault, ":", ";"), ";")
+	name, remedy := fix.forFault(code)
+	return wire.Check{Name: name, Verdict: wire.Failed, Detail: fault, Remedy: remedy}
+}
+
+func passed(name, detail string) wire.Check {
+	return wire.Check{Name: name, Verdict: wire.OK, Detail: detail}
+}
+
+func failed(name string, err error, remedy string) wire.Check {
+	return wire.Check{Name: name, Verdict: wire.Failed, Detail: contract.AsRefusal(err, "").Detail, Remedy: remedy}
 }

@@ -169,7 +169,7 @@ func TestSocketIsReadWhileTheListenerBlocks(t *testing.T) {
 		}
 		return nil
 	}))
-	left, err := os.ReadDir(filepath.Join(os.Getenv("XDG_CACHE_HOME"), "ck-motor"))
+	left, err := os.ReadDir(filepath.Join(os.Getenv("XDG_CACHE_HOME"), "ck-motor", "spools"))
 	if next != chunks || d.Dropped() > 0 || err != nil || len(left) > 0 {
 		t.Errorf("%d chunks, %d consumers dropped, spool files %v, %v", next, d.Dropped(), left, err)
 	}

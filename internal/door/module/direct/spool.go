@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 )
 
@@ -87,12 +86,8 @@ func (s *spool) write(record []byte) error {
 
 // createUnnamed uses the cache directory, because the temporary one is often memory.
 func createUnnamed() (*os.File, error) {
-	cache, err := os.UserCacheDir()
+	dir, err := cacheDir("spools")
 	if err != nil {
-		return nil, err
-	}
-	dir := filepath.Join(cache, "ck-motor")
-	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	file, err := os.CreateTemp(dir, "spool")

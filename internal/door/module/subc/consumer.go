@@ -159,6 +159,11 @@ func (c *Consumer) Catalog(ctx context.Context) (Catalog, error) {
 	return control[Catalog](ctx, c, Encode(Control{OpCatalogList}))
 }
 
+// Probe returns a module's present health.
+func (c *Consumer) Probe(ctx context.Context, moduleID string) (Health, error) {
+	return control[Health](ctx, c, Encode(Probe{OpHealthProbe, moduleID}))
+}
+
 // Open makes one attempt at a route to a module's management surface. With a
 // nil consumer the module sees a direct caller.
 func (c *Consumer) Open(ctx context.Context, moduleID string, identity Identity, consumer *ConsumerIdentity) (Route, error) {

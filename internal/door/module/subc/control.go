@@ -11,6 +11,7 @@ const (
 	OpRouteOpen   = "route.open"
 	OpCatalogList = "catalog.list"
 	OpHealthCheck = "health.check"
+	OpHealthProbe = "supervisor.health_probe"
 	OpDraining    = "module.draining"
 )
 
@@ -179,11 +180,24 @@ const (
 	Failing = "failing"
 )
 
-// Health answers the daemon's health check.
+// Health answers the daemon's health check, and a consumer's Probe.
 type Health struct {
-	Op     string `json:"op"`
-	Status string `json:"status"`
-	Detail string `json:"detail,omitempty"`
+	Op      string  `json:"op"`
+	Status  string  `json:"status"`
+	Detail  string  `json:"detail,omitempty"`
+	Metrics Metrics `json:"metrics,omitzero"`
+}
+
+// Metrics is what motor tells its operator beside its health.
+type Metrics struct {
+	// AuthorizedKey is the vault's public key, as a line of authorized_keys.
+	AuthorizedKey string `json:"authorized_key,omitempty"`
+}
+
+// Probe has the daemon check a module's health now. Any consumer may send it.
+type Probe struct {
+	Op       string `json:"op"`
+	ModuleID string `json:"module_id"`
 }
 
 // Draining tells a module that the daemon will soon ask it to leave.
