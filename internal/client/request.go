@@ -31,6 +31,8 @@ type Request struct {
 	Secret bool
 	// Detach ends the run's stream after Accepted.
 	Detach bool
+	// Quiet says that the caller shows only remarks about faults, so those that are made just once are saved for another.
+	Quiet bool
 }
 
 // Ticket finds a submitted job again, even if the client crashed before it stored anything.

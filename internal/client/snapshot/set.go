@@ -69,8 +69,8 @@ func (s *Set) Close() error {
 // errors name the path at fault and the remedy.
 func (s *Set) Capture(ctx context.Context, spec Spec) (*Snapshot, error) {
 	snapshot, err := s.capture(ctx, spec, nil)
-	if err != nil {
-		return nil, err
+	if err != nil || spec.Quiet {
+		return snapshot, err
 	}
 	for _, root := range snapshot.Roots {
 		snapshot.Notes = append(snapshot.Notes, root.checkout.news(root.view.Odd, root.Tree)...)

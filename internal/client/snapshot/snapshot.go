@@ -32,6 +32,8 @@ type Spec struct {
 	Rescan bool
 	// Commit names a revision to capture in place of the workspace's files.
 	Commit string
+	// Quiet saves the notes that are given only once for a later capture.
+	Quiet bool
 }
 
 // Snapshot is what one run is to see. It is immutable, and holds IDs, not bytes.
