@@ -8,7 +8,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
-// A batch is a run of blobs, each after its length, compressed as one zstd frame. It names no blob: the reader
+// A batch is a run of blobs, each after its length, compressed as one. It names no blob: the reader
 // hashes what it gets, so it cannot store bytes under a wrong ID.
 const (
 	// MaxPiece is the largest blob in a batch. A larger file travels as pieces and a Recipe.

@@ -1,9 +1,13 @@
 package wire
 
 import (
+	"errors"
 	"runtime"
+	"slices"
 	"sync"
+	"time"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -23,11 +27,56 @@ var (
 	})
 )
 
-// Compress appends src to dst as one zstd frame. It is safe for concurrent use.
-func Compress(dst, src []byte) []byte { return compressor().EncodeAll(src, dst) }
+// Codec is a way to compress. It is the first byte of what Compress makes.
+type Codec uint8
 
-// Decompress appends what the zstd frames in src hold, at most MaxFrame bytes, to dst. It is safe for concurrent use.
-func Decompress(dst, src []byte) ([]byte, error) { return decompressor().DecodeAll(src, dst) }
+const (
+	// Tight is zstd.
+	Tight Codec = iota
+	// Quick is S2, which makes source code a third larger than Tight does, in a quarter of the time.
+	Quick
+)
+
+// Quick is for bulk on a local network, which carries bytes faster than zstd packs them.
+const (
+	minQuickSize      = 128 << 10
+	maxQuickRoundTrip = 2 * time.Millisecond
+)
+
+// Codec returns the one that gets so many bytes to the peer soonest.
+func (c *Conn) Codec(size int) Codec {
+	link, timed := c.stream.(interface{ RoundTrip() time.Duration })
+	if timed && size >= minQuickSize && link.RoundTrip() <= maxQuickRoundTrip {
+		return Quick
+	}
+	return Tight
+}
+
+// Compress packs src into buffer, or into a larger one. It is safe for concurrent use.
+func Compress(buffer []byte, codec Codec, src []byte) []byte {
+	buffer = append(buffer[:0], byte(codec))
+	if codec == Tight {
+		return compressor().EncodeAll(src, buffer)
+	}
+	buffer = slices.Grow(buffer, s2.MaxEncodedLen(len(src)))
+	return buffer[:1+len(s2.Encode(buffer[1:], src))]
+}
+
+var errPacked = errors.New("malformed compressed data")
+
+// Decompress is the inverse of Compress, for at most MaxFrame bytes.
+func Decompress(buffer, packed []byte) ([]byte, error) {
+	switch {
+	case len(packed) == 0:
+	case Codec(packed[0]) == Tight:
+		return decompressor().DecodeAll(packed[1:], buffer[:0])
+	case Codec(packed[0]) == Quick:
+		if size, err := s2.DecodedLen(packed[1:]); err == nil && size <= MaxFrame {
+			return s2.Decode(buffer, packed[1:])
+		}
+	}
+	return nil, errPacked
+}
 
 const (
 	// minPacked is the size under which compression costs more time than it saves.
@@ -38,11 +87,11 @@ const (
 
 // packer compresses one stream's frames, and backs off while that gains nothing.
 type packer struct {
-	out           []byte
+	joined, out   []byte
 	skip, backoff int
 }
 
-func (p *packer) pack(head, data []byte) ([]byte, bool) {
+func (p *packer) pack(codec Codec, head, data []byte) ([]byte, bool) {
 	if len(data) < minPacked {
 		return nil, false
 	}
@@ -50,11 +99,11 @@ func (p *packer) pack(head, data []byte) ([]byte, bool) {
 		p.skip--
 		return nil, false
 	}
-	p.out = reuse(p.out)
 	if len(head) > 0 {
-		p.out = Compress(p.out, head)
+		p.joined = append(append(reuse(p.joined), head...), data...)
+		data = p.joined
 	}
-	p.out = Compress(p.out, data)
+	p.out = Compress(reuse(p.out), codec, data)
 	if len(p.out) > len(data)-len(data)/8 {
 		p.backoff = min(2*p.backoff+1, maxSkipped)
 		p.skip = p.backoff

@@ -22,7 +22,7 @@ const MaxFrame = 64 << 20
 
 const (
 	headerSize = 6 // kind, flags, big-endian length
-	flagZstd   = 1
+	flagPacked = 1
 	// directSize is the size from which a body is not copied into the write buffer.
 	directSize = 64 << 10
 	// keptBuffer is the largest buffer that a Conn keeps between frames.
@@ -76,8 +76,8 @@ func (c *Conn) WriteData(kind Kind, head, data []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.packer != nil && len(head)+len(data) <= MaxFrame {
-		if packed, ok := c.packer.pack(head, data); ok {
-			return c.frame(kind, flagZstd, nil, packed)
+		if packed, ok := c.packer.pack(c.Codec(len(data)), head, data); ok {
+			return c.frame(kind, flagPacked, nil, packed)
 		}
 	}
 	return c.frame(kind, 0, head, data)
@@ -142,7 +142,7 @@ func (c *Conn) Read() (Frame, error) {
 		return Frame{}, err
 	}
 	kind, flags, size := Kind(header[0]), header[1], binary.BigEndian.Uint32(header[2:])
-	if size > MaxFrame || flags&^flagZstd != 0 {
+	if size > MaxFrame || flags&^flagPacked != 0 {
 		return Frame{}, fmt.Errorf("the peer sent a bad frame header % x", header)
 	}
 	c.body = slices.Grow(reuse(c.body), int(size))[:size]

@@ -8,6 +8,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
@@ -18,15 +19,18 @@ import (
 // tape is a stream that reads back what was written to it.
 type tape struct {
 	bytes.Buffer
-	writes int
+	writes    int
+	roundTrip time.Duration
 }
 
 func (t *tape) Write(p []byte) (int, error) { t.writes++; return t.Buffer.Write(p) }
+func (t *tape) RoundTrip() time.Duration    { return t.roundTrip }
 func (*tape) Close() error                  { return nil }
 
 func TestOutputOfAnySizeArrivesWhole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		conn := NewConn(&tape{}, rapid.Bool().Draw(t, "compress"))
+		link := &tape{roundTrip: rapid.SampledFrom([]time.Duration{0, time.Second}).Draw(t, "round trip")}
+		conn := NewConn(link, rapid.Bool().Draw(t, "compress"))
 		chunks := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Output {
 			unit := rapid.SliceOf(rapid.Byte()).Draw(t, "unit")
 			return Output{
@@ -98,6 +102,29 @@ func TestCompressionResumesAfterBytesThatDoNotCompress(t *testing.T) {
 	}
 	if sent(text, maxSkipped); sent(text, 1) > 100 {
 		t.Error("text is still not compressed")
+	}
+}
+
+func TestOnlyBulkOnALocalLinkIsPackedLoosely(t *testing.T) {
+	for _, c := range []struct {
+		roundTrip time.Duration
+		size      int
+		want      Codec
+	}{{time.Millisecond, BatchSize, Quick}, {time.Millisecond, 100 << 10, Tight}, {10 * time.Millisecond, BatchSize, Tight}} {
+		link := &tape{roundTrip: c.roundTrip}
+		conn := NewConn(link, true)
+		if err := errors.Join(conn.WriteData(KindData, nil, make([]byte, c.size)), conn.Flush()); err != nil {
+			t.Fatal(err)
+		}
+		if got := Codec(link.Bytes()[headerSize]); got != c.want {
+			t.Errorf("%d bytes at %v went in codec %d", c.size, c.roundTrip, got)
+		}
+	}
+}
+
+func TestABlockThatClaimsToBeHugeIsRefused(t *testing.T) {
+	if _, err := Decompress(nil, Compress(nil, Quick, make([]byte, MaxFrame+1))); !errors.Is(err, errPacked) {
+		t.Fatalf("got %v", err)
 	}
 }
 

@@ -151,7 +151,7 @@ func (s *sender) writeBatch(index int, b *buffers) error {
 	if len(b.plain) == 0 {
 		return nil
 	}
-	b.packed = wire.Compress(b.packed[:0], b.plain)
+	b.packed = wire.Compress(b.packed, s.lanes.main.Codec(len(b.plain)), b.plain)
 	return s.lanes.writeBatch(index, b.packed)
 }
 

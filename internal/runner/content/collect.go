@@ -210,7 +210,7 @@ func (p *repacker) flush() error {
 	if len(p.items) == 0 {
 		return nil
 	}
-	err := p.store.putBatch(p.items, wire.Compress(nil, p.plain))
+	err := p.store.putBatch(p.items, wire.Compress(nil, wire.Quick, p.plain))
 	p.plain, p.items = p.plain[:0], p.items[:0]
 	return err
 }

@@ -42,7 +42,7 @@ func (b *scratch) read(f io.ReaderAt, r *record) error {
 }
 
 func (b *scratch) unpack(packed []byte) (err error) {
-	b.plain, err = wire.Decompress(b.plain[:0], packed)
+	b.plain, err = wire.Decompress(b.plain, packed)
 	return err
 }
 

@@ -31,7 +31,7 @@ func put(t testrig.T, s *Store, blobs ...string) {
 		batch, room = wire.GrowBatch(batch, len(blob))
 		copy(room, blob)
 	}
-	testrig.Check(t, s.Put(wire.Compress(nil, batch), nil))
+	testrig.Check(t, s.Put(wire.Compress(nil, wire.Tight, batch), nil))
 }
 
 func get(s *Store, id tree.ID) (string, error) {

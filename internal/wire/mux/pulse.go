@@ -17,8 +17,8 @@ const (
 	deadBeats = 5
 	// doubtBeats is how many may pass before the peer must answer a ping to be trusted with a new stream.
 	doubtBeats = 2
-	// roundTripSamples is how many pings, a beat apart, measure the link.
-	roundTripSamples = 3
+	// The link is measured by a few pings in a row, and then by more a beat apart: either end may be busy at first.
+	pingsInARow, pings = 3, 5
 )
 
 // clock is the session's time. Tests replace it.
@@ -132,12 +132,12 @@ func (s *Session) sleep() bool {
 
 // measure finds the round trip by which windows are sized.
 func (s *Session) measure() {
-	for range roundTripSamples {
+	for sent := 1; sent <= pings; sent++ {
 		took, err := s.mux.Ping()
 		if known := s.roundTrip.Load(); err == nil && (known == 0 || int64(took) < known) {
 			s.roundTrip.Store(int64(took))
 		}
-		if !s.sleep() {
+		if sent >= pingsInARow && !s.sleep() {
 			return
 		}
 	}

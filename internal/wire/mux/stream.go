@@ -1,9 +1,11 @@
 package mux
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -79,6 +81,11 @@ func (s *stream) Write(b []byte) (int, error) {
 		}
 	}
 	return len(b), nil
+}
+
+// RoundTrip is the shortest that the link has shown, or very long before the first is known.
+func (s *stream) RoundTrip() time.Duration {
+	return time.Duration(cmp.Or(s.session.roundTrip.Load(), math.MaxInt64))
 }
 
 func (s *stream) grant(count int64) {
