@@ -1,11 +1,10 @@
 package gitdir
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -86,15 +85,12 @@ func (in *incoming) failed(err error) error {
 
 func (in *incoming) store(ctx context.Context, made []*newObjects, blobs Blobs) error {
 	for _, o := range made {
-		if len(o.listed) > 0 {
-			add := func(w *packWriter) error { return o.addTo(ctx, w, blobs) }
-			p, err := joinPacks(o.format, in.repo.store.tempPack(), o.listed, add, o.thin)
-			if err != nil {
-				return in.failed(err)
-			}
-			if err := in.repo.adopt(p); err != nil {
-				return in.failed(err)
-			}
+		packs, err := o.write(ctx, blobs)
+		for _, p := range packs {
+			err = errors.Join(err, in.repo.adopt(p))
+		}
+		if err != nil {
+			return in.failed(err)
 		}
 		in.repo.addWhole(o.whole)
 	}
@@ -106,115 +102,4 @@ func (in *incoming) store(ctx context.Context, made []*newObjects, blobs Blobs) 
 	in.discard()
 	in.repo.store.saveSoon(in.repo)
 	return nil
-}
-
-// newObjects is what goes into the pack that the runner makes itself.
-type newObjects struct {
-	format tree.Format
-	repo   *repository
-	// packs are those whose objects need not be added.
-	packs []*pack
-	// thin are packs that git cannot read unless their bases are in the same file.
-	thin []*pack
-	// listed has the IDs of sent, trees and blobs.
-	listed map[tree.ID]bool
-	sent   map[tree.ID]wire.GitObject
-	trees  []*tree.Dir
-	blobs  []tree.ID
-	bytes  int64
-	// whole are the trees that will be held with all that is below them.
-	whole []tree.ID
-}
-
-// claim reports whether an object is new, and counts it in if so.
-func (o *newObjects) claim(id tree.ID) bool {
-	if slices.ContainsFunc(o.packs, func(p *pack) bool { return p.format == o.format && p.has(id) }) || o.listed[id] {
-		return false
-	}
-	o.listed[id] = true
-	return true
-}
-
-func (o *newObjects) gather(repo *repository, c *change) error {
-	if o.repo == nil {
-		o.repo, o.listed, o.sent = repo, map[tree.ID]bool{}, map[tree.ID]wire.GitObject{}
-	}
-	if c.pack != "" {
-		p, err := openPack(o.format, c.pack)
-		if err != nil {
-			return err
-		}
-		if len(c.bases) > 0 {
-			o.thin = append(o.thin, p)
-		} else if err := repo.adopt(p); err != nil {
-			return err
-		}
-	}
-	o.packs = repo.currentPacks()
-	for _, object := range c.objects {
-		if id := o.format.Sum(object.Kind, object.Content); o.claim(id) {
-			o.sent[id] = object
-		}
-	}
-	for i, path := range slices.Concat(c.bases, c.reuse) {
-		switch entry, ok := c.state.dir.Lookup(path); {
-		case !ok || i < len(c.bases) && entry.Dir != nil:
-			return fmt.Errorf("the client named %q, which its snapshot lacks", path)
-		case i >= len(c.bases):
-			o.reuse(&entry)
-		case !o.listed[entry.ID]: // even if another pack has it
-			o.listed[entry.ID] = true
-			o.addBlob(&entry)
-		}
-	}
-	if !slices.Contains(c.reuse, "") {
-		c.state.walkIndex(func(_ []byte, file *tree.Entry) { o.reuse(file) }, func(*wire.GitEntry) {}, repo.isWhole)
-	}
-	return nil
-}
-
-func (o *newObjects) addBlob(file *tree.Entry) {
-	o.blobs, o.bytes = append(o.blobs, file.ID), o.bytes+file.Size
-}
-
-// reuse takes an entry of the snapshot and all that is below it. That a tree is
-// in some pack proves nothing, since the budget may have cut it off.
-func (o *newObjects) reuse(entry *tree.Entry) {
-	if entry.Dir == nil {
-		if o.claim(entry.ID) {
-			o.addBlob(entry)
-		}
-		return
-	}
-	if o.repo.isWhole(entry.ID) {
-		return
-	}
-	if o.whole = append(o.whole, entry.ID); o.claim(entry.ID) {
-		o.trees = append(o.trees, entry.Dir)
-	}
-	for i := range entry.Dir.Entries {
-		o.reuse(&entry.Dir.Entries[i])
-	}
-}
-
-func (o *newObjects) addTo(ctx context.Context, w *packWriter, blobs Blobs) error {
-	for id, object := range o.sent {
-		typ, err := entryType(object.Kind)
-		if err != nil {
-			return err
-		}
-		if err := w.add(id, typ, int64(len(object.Content)), bytes.NewReader(object.Content)); err != nil {
-			return err
-		}
-	}
-	var content []byte
-	for _, dir := range o.trees {
-		content = tree.AppendObject(content[:0], o.format, dir.Entries)
-		if err := w.add(dir.ID, typeTree, int64(len(content)), bytes.NewReader(content)); err != nil {
-			return err
-		}
-	}
-	return blobs.Each(ctx, o.blobs, func(i int, size int64, body io.WriterTo) error {
-		return w.add(o.blobs[i], typeBlob, size, body)
-	})
 }
