@@ -39,11 +39,14 @@ func main() {
 	b := &bench{settings: s, report: &report{}, corpora: map[string]*corpus{}}
 	start := time.Now()
 	ok := runScope(func(t *scope) {
+		// Removing the runners' copies can take minutes, so the tables come first.
+		defer func() {
+			b.report.print(os.Stdout)
+			log.Printf("took %v; cleaning up", time.Since(start).Round(time.Second))
+		}()
 		b.t = t
 		b.run()
 	})
-	b.report.print(os.Stdout)
-	log.Printf("took %v", time.Since(start).Round(time.Second))
 	if !ok || s.strict && b.report.missed() {
 		os.Exit(1)
 	}
