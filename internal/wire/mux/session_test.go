@@ -131,16 +131,17 @@ func TestStreamsArriveWholeAndGiveTheirWindowsBack(t *testing.T) {
 
 func TestASubmissionIsOneWriteAndNeedsNoAnswer(t *testing.T) {
 	p := newPair(t, never)
+	// The control stream, the spare, the first pings and the answers to the other end's, each way.
+	const opening = 2 + 2*pingsInARow
 	testrig.Eventually(t, "the opening exchanges", func() bool {
-		// The control stream, the spare, a ping and an answer to one, each way.
-		return p.up.writes.Load() == 4 && p.down.writes.Load() == 4
+		return p.up.writes.Load() == opening && p.down.writes.Load() == opening
 	})
 	p.down.lost.Store(true)
 	near, err := p.client.Open(t.Context())
 	testrig.Check(t, err)
 	_, err = near.Write(make([]byte, 60<<10))
 	testrig.Check(t, err)
-	if writes := p.up.writes.Load() - 4; writes != 1 {
+	if writes := p.up.writes.Load() - opening; writes != 1 {
 		t.Errorf("opening a stream and writing to it took %d writes", writes)
 	}
 	// This would wait for ever if the window were not wide already.
