@@ -33,10 +33,7 @@ type follower struct {
 	contact bool   // whether the runner has spoken on the latest connection, and to some purpose
 	// failed says that the runner has answered with a Failure since the last output.
 	failed bool
-	// resumed says that a connection was lost, and started is when the job's start was heard of.
-	resumed bool
-	started time.Time
-	result  Result
+	result Result
 
 	emitting sync.Mutex
 	detached error
@@ -70,7 +67,6 @@ func (f *follower) follow(ctx context.Context, broken error) error {
 	var pause backoff
 	var lost time.Time
 	for broken != nil {
-		f.resumed = true
 		switch detached := f.gone(); {
 		case detached != nil:
 			return detached
@@ -170,7 +166,7 @@ func (f *follower) handle(frame wire.Frame) (over bool, err error) {
 			return false, err
 		}
 		// Without its monotonic reading, the time counts a laptop's sleep.
-		f.next, f.started = 1, time.Now().Round(0)
+		f.next = 1
 		return false, f.emit(Event{Started: (*contract.Started)(&started)})
 	case wire.KindNotice:
 		var notice wire.Notice
