@@ -44,7 +44,7 @@ func (p Place) Claim(ctx context.Context) (*Claim, error) {
 		if mine {
 			return claim, nil
 		}
-		if conn, err := p.dial(ctx); err == nil {
+		if conn, err := p.Dial(ctx); err == nil {
 			return nil, errors.Join(ErrRunning, conn.Close())
 		}
 		if err := pause(ctx); err != nil {

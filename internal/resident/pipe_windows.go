@@ -50,7 +50,7 @@ func makePrivate(dir string) error {
 		windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, nil, nil, list, nil)
 }
 
-func (p Place) dial(ctx context.Context) (net.Conn, error) {
+func (p Place) reach(ctx context.Context) (net.Conn, error) {
 	name, err := os.ReadFile(p.file(".pipe"))
 	if errors.Is(err, fs.ErrNotExist) || (err == nil && len(name) == 0) {
 		return nil, ErrAbsent
@@ -62,13 +62,7 @@ func (p Place) dial(ctx context.Context) (net.Conn, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, ErrAbsent
 	}
-	if err != nil {
-		return nil, fmt.Errorf("connect to the %s in %s: %w", p.Name, p.Dir, err)
-	}
-	if err := checkServer(conn); err != nil {
-		return nil, errors.Join(fmt.Errorf("connect to the %s in %s: %w", p.Name, p.Dir, err), conn.Close())
-	}
-	return conn, nil
+	return conn, err
 }
 
 // PeerPID returns the ID of the process that a connection from Dial leads to, or 0 if that cannot be told.
@@ -86,9 +80,9 @@ func serverPID(conn net.Conn) (pid uint32, err error) {
 	return pid, err
 }
 
-// checkServer guards against another user who took the name of a pipe after
+// checkPeer guards against another user who took the name of a pipe after
 // its process died.
-func checkServer(conn net.Conn) error {
+func checkPeer(conn net.Conn) error {
 	pid, err := serverPID(conn)
 	if err != nil {
 		return err

@@ -66,7 +66,17 @@ func (p Place) Log() (*slog.Logger, io.Closer) {
 // starts nothing, and returns ErrAbsent if there is none. On Unix the
 // connection is a *net.UnixConn.
 func (p Place) Dial(ctx context.Context) (net.Conn, error) {
-	return p.dial(ctx)
+	conn, err := p.reach(ctx)
+	if err == nil {
+		if err = checkPeer(conn); err == nil {
+			return conn, nil
+		}
+		err = errors.Join(err, conn.Close())
+	}
+	if errors.Is(err, ErrAbsent) {
+		return nil, err
+	}
+	return nil, fmt.Errorf("connect to the %s in %s: %w", p.Name, p.Dir, err)
 }
 
 // Connect is Dial, but if nothing listens it starts command, which must Claim
@@ -79,7 +89,7 @@ func (p Place) Dial(ctx context.Context) (net.Conn, error) {
 // A process that is about to leave can still accept a connection and then close
 // it. A caller that loses its connection before any answer connects again.
 func (p Place) Connect(ctx context.Context, command *exec.Cmd) (net.Conn, error) {
-	conn, err := p.dial(ctx)
+	conn, err := p.Dial(ctx)
 	if !errors.Is(err, ErrAbsent) {
 		return conn, err
 	}
@@ -96,7 +106,7 @@ func (p Place) Connect(ctx context.Context, command *exec.Cmd) (net.Conn, error)
 		if err != nil {
 			return nil, fmt.Errorf("start the %s: %w", p.Name, err)
 		}
-		if conn, err := p.dial(ctx); !errors.Is(err, ErrAbsent) {
+		if conn, err := p.Dial(ctx); !errors.Is(err, ErrAbsent) {
 			return conn, err
 		}
 		if mine {
@@ -135,7 +145,7 @@ func (p Place) start(ctx context.Context, command *exec.Cmd) (net.Conn, error) {
 
 	defer context.AfterFunc(ctx, func() { _ = stderr.Close() })()
 	complaint, _ := bufio.NewReader(io.LimitReader(stderr, maxComplaint)).ReadString(listening)
-	conn, err := p.dial(ctx)
+	conn, err := p.Dial(ctx)
 	if err == nil {
 		return conn, nil
 	}
@@ -157,7 +167,7 @@ func (p Place) Kill(ctx context.Context, pid int) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for ; err == nil; err = pause(ctx) {
-		conn, absent := p.dial(ctx)
+		conn, absent := p.Dial(ctx)
 		if absent != nil {
 			return nil
 		}

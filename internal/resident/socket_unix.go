@@ -41,7 +41,7 @@ func (p Place) withAddress(use func(address string) error) error {
 	return p.withShortAddress(use)
 }
 
-func (p Place) dial(ctx context.Context) (net.Conn, error) {
+func (p Place) reach(ctx context.Context) (net.Conn, error) {
 	var conn net.Conn
 	err := p.withAddress(func(address string) (err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", address)
@@ -50,13 +50,7 @@ func (p Place) dial(ctx context.Context) (net.Conn, error) {
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, ErrAbsent
 	}
-	if err != nil {
-		return nil, fmt.Errorf("connect to the %s in %s: %w", p.Name, p.Dir, err)
-	}
-	if err := checkPeer(conn); err != nil {
-		return nil, errors.Join(fmt.Errorf("connect to the %s in %s: %w", p.Name, p.Dir, err), conn.Close())
-	}
-	return conn, nil
+	return conn, err
 }
 
 func (p Place) listen() (net.Listener, error) {
