@@ -26,10 +26,10 @@ type progress struct {
 	drawn    bool
 }
 
-// notice prints a remark, or shows progress.
+// notice prints a remark, or shows progress. A quiet request gets only the remarks that say something is wrong.
 func (c *console) notice(notice wire.Notice) {
 	if notice.Phase == "" {
-		c.say(notice.Text)
+		c.tell(notice.Text)
 	} else {
 		c.showProgress(notice)
 	}

@@ -125,6 +125,7 @@ func checkCarried(cmd *cobra.Command, r route) error {
 func (a *app) complete(o *runOptions, r route) error {
 	req := &o.request
 	req.Secret = o.secretFile != ""
+	a.console.set(func() { req.Quiet = a.console.quiet })
 	req.Job.Env = lastOfEachName(req.Job.Env)
 	if o.net {
 		req.Job.Network = contract.Outbound

@@ -142,7 +142,7 @@ func (s *server) run(ctx context.Context, call runCall, to client.Listener) erro
 	if err := s.complete(ctx, &req); err != nil {
 		return to.Emit(client.Event{Result: new(s.client.Refuse(req, origin, contract.AsRefusal(err, contract.RequestRejected)))})
 	}
-	if call.Request.Host == "" && s.config.Current().Host == "" {
+	if !req.Quiet && call.Request.Host == "" && s.config.Current().Host == "" {
 		text := fmt.Sprintf(`no host is named, so this runs in a sandbox on this machine; name one with --host, $CK_MOTOR_HOST or "host" in %s`, s.ConfigPath)
 		if err := to.Emit(client.Event{Notice: &wire.Notice{Text: text}}); err != nil {
 			return err
