@@ -36,9 +36,7 @@ func cliPipe(t *testing.T) (r, w *os.File) {
 func TestLeavingAndComingBack(t *testing.T) {
 	t.Parallel()
 	shared := newWorld(t, world.Options{})
-	test := func(name string, body func(*testing.T, *world.World)) {
-		t.Run(name, func(t *testing.T) { body(t, shared.For(t)) })
-	}
+	test := cliSubtests(t, shared)
 
 	test("a killed command line loses no line", func(_ *testing.T, w *world.World) {
 		gate := w.NewGate()

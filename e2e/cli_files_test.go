@@ -34,9 +34,7 @@ func TestDryRunSaysWhatStaysHome(t *testing.T) {
 func TestReturnAndFetchVerbs(t *testing.T) {
 	t.Parallel()
 	shared := newWorld(t, world.Options{Files: testrig.Files{"sub/main.c": "old\n", "gone": "x"}})
-	test := func(name string, body func(*testing.T, *world.World)) {
-		t.Run(name, func(t *testing.T) { body(t, shared.For(t)) })
-	}
+	test := cliSubtests(t, shared)
 
 	test("after a failure, and again on request", func(t *testing.T, w *world.World) {
 		r := w.In(w.Path("sub")).Run("echo failed >report.xml; echo new >main.c; rm ../gone; exit 23", "--return", "*.xml").Expect(23)

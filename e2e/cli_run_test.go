@@ -45,12 +45,17 @@ func cliWith(w *world.World, env []string, args ...string) world.Result {
 	return w.Launch(cmd).Wait()
 }
 
+// cliSubtests returns a function that runs a subtest in the shared world, one after another.
+func cliSubtests(t *testing.T, shared *world.World) func(string, func(*testing.T, *world.World)) {
+	return func(name string, body func(*testing.T, *world.World)) {
+		t.Run(name, func(t *testing.T) { body(t, shared.For(t)) })
+	}
+}
+
 func TestRunOptions(t *testing.T) {
 	t.Parallel()
 	shared := newWorld(t, world.Options{Files: testrig.Files{"top": "top\n", "crates/a/own": "own\n"}})
-	test := func(name string, body func(*testing.T, *world.World)) {
-		t.Run(name, func(t *testing.T) { body(t, shared.For(t)) })
-	}
+	test := cliSubtests(t, shared)
 
 	test("several words arrive unchanged", func(_ *testing.T, w *world.World) {
 		words := []string{"", "a b", "it's", "$HOME", "*", "new\nline", "--", "-q", "\xff"}
@@ -76,6 +81,13 @@ func TestRunOptions(t *testing.T) {
 	test("motor's only line names the job", func(t *testing.T, w *world.World) {
 		r := w.Run("true").OK()
 		cliEqual(t, "stderr", r.Stderr, "ck motor run: job_id="+r.Terminal.JobID+"\n")
+	})
+	test("-q saves a note that is given only once, and hides no fault", func(t *testing.T, w *world.World) {
+		testrig.NewCheckoutAt(t, w.Path("their-clone"), testrig.Files{"a": ""})
+		cliEqual(t, "stderr", w.Run("true", "-q").OK().Stderr, "")
+		w.Run("true").OK().Says("their-clone")
+		w.Remove("their-clone")
+		w.Run("true", "-q", "--include", "absent").OK().Says("matches no ignored file")
 	})
 	test("statuses", func(t *testing.T, w *world.World) {
 		cliEqual(t, "stderr", w.Run("exit 201", "-q").Expect(201).Stderr, "")

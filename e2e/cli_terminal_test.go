@@ -96,9 +96,7 @@ func TestTerminal(t *testing.T) {
 	t.Parallel()
 	shared := newWorld(t, world.Options{})
 	shared.Run("true").OK()
-	test := func(name string, body func(*testing.T, *world.World)) {
-		t.Run(name, func(t *testing.T) { body(t, shared.For(t)) })
-	}
+	test := cliSubtests(t, shared)
 
 	test("keys, size and Ctrl-C reach the job", func(t *testing.T, w *world.World) {
 		c := cliOnTerminal(t, w, w.RunCommand(`test -t 0 -a -t 1 && echo "$TERM $(stty size)"

@@ -93,13 +93,6 @@ func TestLinkRefusalsHaveSSHsWordsAndARemedy(t *testing.T) {
 func TestLinkUpgradesARunnerUnderItsJobsButNotUnderAQueue(t *testing.T) {
 	t.Parallel()
 	w := world.New(t, linkClient(t, testrig.TempDir(t)), world.Options{})
-	version := func() string {
-		report := w.Motor("ps", "--json").OK().Stdout
-		if strings.Contains(report, linkNewVersion) {
-			return linkNewVersion
-		}
-		return linkOldVersion
-	}
 	first, second := w.NewGate(), w.NewGate()
 	detach := func(script string) string {
 		return strings.TrimSpace(w.Motor("run", "--detach", "--", script).OK().Stdout)
@@ -109,15 +102,15 @@ func TestLinkUpgradesARunnerUnderItsJobsButNotUnderAQueue(t *testing.T) {
 
 	w.Motor("service", "stop").OK()
 	linkMakeNewer(t, w.Binary)
-	if got := version(); got != linkOldVersion {
-		t.Errorf("with a job queued the runner became %s", got)
+	if report := w.Motor("ps", "--json").OK().Stdout; !strings.Contains(report, linkOldVersion) {
+		t.Errorf("with a job queued the runner became %s", report)
 	}
 	first.Open()
 	w.Motor("attach", running).OK().Prints("one\ntwo\n")
 	attached := w.Launch(w.Command("attach", queued))
 	attached.Await("three")
-	w.Kill(world.SSH)
-	testrig.Eventually(t, "the upgrade", func() bool { return version() == linkNewVersion })
+	// A question that is under way as the runner leaves goes unanswered.
+	testrig.Eventually(t, "the upgrade", func() bool { return strings.Contains(w.Motor("ps", "--json").Stdout, linkNewVersion) })
 	second.Open()
 	attached.Wait().Expect(4).Prints("three\nfour\n")
 }

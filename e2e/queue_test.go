@@ -64,7 +64,7 @@ func TestDropCancelsAWorkspacesJobsAndDeletesIt(t *testing.T) {
 	running := w.Start("touch built; echo up; sleep 600")
 	running.Await("up")
 	queued := w.Start("echo never")
-	queued.JobID()
+	queued.Await("waiting")
 	w.Motor("drop").OK()
 	running.Wait().Expect(203)
 	queued.Wait().Expect(203).Prints("")

@@ -67,10 +67,9 @@ func TestAQueuedJobIsLostToARestartAndNeverRuns(t *testing.T) {
 	gate, witness := w.NewGate(), w.NewWitness()
 	running := w.Start("echo up; " + gate.Wait)
 	running.Await("up")
-	queued := w.Start(witness.Tell("ran"))
-	queued.JobID()
+	queued := strings.TrimSpace(w.Motor("run", "--detach", "--", witness.Tell("ran")).OK().Stdout)
 	w.Kill(world.Runner)
-	queued.Wait().Expect(200).Says(string(contract.LostToRestart))
+	w.Motor("attach", queued).Expect(200).Says(string(contract.LostToRestart))
 	gate.Open()
 	running.Wait().OK()
 	if w.Run("true").OK(); len(witness.Heard()) > 0 {
