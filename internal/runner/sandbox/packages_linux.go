@@ -24,7 +24,7 @@ func (v *view) addPackages() {
 	goPath, _, _ := strings.Cut(cmp.Or(goSetting("GOPATH"), "go"), ":")
 
 	npm := variables{}
-	for line := range settings(v.addSettings(".npmrc", cmp.Or(env["NPM_CONFIG_USERCONFIG"], ".npmrc"))) {
+	for line := range settings(v.addSettings(".npmrc", cmp.Or(env["npm_config_userconfig"], env["NPM_CONFIG_USERCONFIG"], ".npmrc"))) {
 		npm[line.key] = strings.Trim(line.value, `"'`)
 		if strings.HasPrefix(line.key, "@") && strings.HasSuffix(line.key, ":registry") {
 			v.setPublic("npm_config_"+line.key, npm[line.key])
@@ -36,19 +36,17 @@ func (v *view) addPackages() {
 	v.setPublic("npm_config_registry", npmSetting("registry"))
 
 	v.setPublic("PIP_INDEX_URL", env["PIP_INDEX_URL"])
-	for line := range settings(v.addSettings(".config/pip/pip.conf", configHome+"/pip/pip.conf")) {
+	for line := range settings(v.addSettings(".config/pip/pip.conf", configHome+"/pip/pip.conf", ".pip/pip.conf")) {
 		if line.key == "index-url" && env["PIP_INDEX_URL"] == "" {
 			v.setPublic("PIP_INDEX_URL", line.value)
 		}
 	}
 
-	if sources := cargoSources(v.addSettings(".cargo/config.toml", cargoHome+"/config.toml")); sources != "" {
-		// Cargo reads this from every parent of the working directory, and HOME's own stays the job's to write.
-		v.publicSettings = append(v.publicSettings, step{Kind: file, Target: "/.cargo/config.toml", Data: sources})
-	}
-	v.addSettings(".cargo/credentials.toml", cargoHome+"/credentials.toml")
+	v.addCargo()
+	v.addGit(configHome)
+	v.addSettings(".config/pnpm/rc", configHome+"/pnpm/rc")
 	var uvIndex, listed string
-	for line := range settings(v.addSettings(".config/uv/uv.toml", configHome+"/uv/uv.toml")) {
+	for line := range settings(v.addSettings(".config/uv/uv.toml", cmp.Or(env["UV_CONFIG_FILE"], configHome+"/uv/uv.toml"))) {
 		switch value := strings.Trim(line.value, `"'`); {
 		case line.key == "url":
 			listed = value
@@ -75,22 +73,33 @@ func (v *view) addPackages() {
 		{".m2/repository", ".m2/repository"},
 		{".gradle/caches/modules-2", cmp.Or(env["GRADLE_USER_HOME"], ".gradle") + "/caches/modules-2"},
 	} {
-		if source := in(cache[1]); v.seen.exists(source) && !v.broad(source) {
-			v.steps = append(v.steps, step{Kind: overlay, Lower: []string{realPath(source)}, Target: HomePath + "/" + cache[0], Optional: true})
-		}
+		v.addLayer(in(cache[1]), HomePath+"/"+cache[0])
+	}
+	// pyenv writes its shims again after every `pip install`, which fails if it cannot.
+	if pyenv := v.env["PYENV_ROOT"]; pyenv != "" {
+		v.addLayer(pyenv+"/shims", pyenv+"/shims")
 	}
 	v.addSecretEnv()
 }
 
 func (v *view) cargoHome() string { return v.account.in(cmp.Or(v.login.env["CARGO_HOME"], ".cargo")) }
 
-// addSettings returns the text of one of the account's files, and notes its place in the HOME of a fetch.
-func (v *view) addSettings(inHome, source string) string {
-	text := v.seen.read(v.account.in(source))
-	if text != "" {
-		v.settings = append(v.settings, step{Kind: file, Target: filepath.Join(HomePath, inHome), Data: text})
+// addSettings returns the text of the first of the account's files that has any, and notes its place in the HOME of a fetch.
+func (v *view) addSettings(inHome string, sources ...string) string {
+	for _, source := range sources {
+		if text := v.seen.read(v.account.in(source)); text != "" {
+			v.settings = append(v.settings, step{Kind: file, Target: filepath.Join(HomePath, inHome), Data: text})
+			return text
+		}
 	}
-	return text
+	return ""
+}
+
+// addLayer shows a directory of the account's at target, where a job may change it for itself alone.
+func (v *view) addLayer(source, target string) {
+	if v.seen.exists(source) && !v.broad(source) {
+		v.steps = append(v.steps, step{Kind: overlay, Lower: []string{realPath(source)}, Target: target, Optional: true})
+	}
 }
 
 // addSecretEnv gives a fetch the whole login environment, since settings may name any variable, less what belongs
@@ -101,7 +110,8 @@ func (v *view) addSecretEnv() {
 		prefix, _, _ := strings.Cut(name, "_")
 		return slices.Contains(strings.Fields("SSH XDG DBUS CK LC BASH"), prefix) ||
 			slices.Contains(strings.Fields(`GOPATH GOENV GOCACHE CARGO_HOME NETRC NPM_CONFIG_USERCONFIG NPM_CONFIG_CACHE
-				PNPM_HOME PIP_CACHE_DIR PYTHONUSERBASE GRADLE_USER_HOME TMPDIR HISTFILE OLDPWD SHLVL`), name)
+				PNPM_HOME PIP_CACHE_DIR PYTHONUSERBASE GRADLE_USER_HOME TMPDIR HISTFILE OLDPWD SHLVL
+				npm_config_userconfig UV_CONFIG_FILE GIT_CONFIG_GLOBAL`), name)
 	})
 	maps.Copy(v.secretEnv, variables{
 		"GOMODCACHE": HomePath + "/go/pkg/mod", "npm_config_cache": HomePath + "/.npm", "UV_CACHE_DIR": HomePath + "/.cache/uv",
@@ -138,25 +148,6 @@ func settings(text string) iter.Seq[setting] {
 			}
 		}
 	}
-}
-
-// cargoSources returns only those lines of Cargo's config that say which registry stands for which.
-func cargoSources(config string) string {
-	var out strings.Builder
-	section := ""
-	for line := range settings(config) {
-		table, _, named := strings.Cut(line.section, ".")
-		if !named || table != "source" && table != "registries" || !slices.Contains([]string{"replace-with", "registry", "index"}, line.key) {
-			continue
-		}
-		if line.section != section {
-			section = line.section
-			out.WriteString("[" + WithoutUsers(section) + "]\n")
-		}
-		value, _, _ := strings.Cut(line.value, " ")
-		out.WriteString(line.key + " = " + WithoutUsers(value) + "\n")
-	}
-	return out.String()
 }
 
 // offlineEnv makes package managers use what they have, and fail at once rather than retry.

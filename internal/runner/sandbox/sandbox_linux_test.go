@@ -68,8 +68,36 @@ func TestCheckLogout(t *testing.T) {
 	}
 }
 
+// surveyPackages returns what an account with these files gives to jobs and to a fetch, by path.
+func surveyPackages(t *testing.T, files testrig.Files) (job, fetch map[string]string) {
+	v := &view{account: account{home: t.TempDir()}, login: &login{env: variables{}}, env: variables{}}
+	testrig.WriteFiles(t, v.account.home, files)
+	v.addPackages()
+	byPath := func(steps []step) map[string]string {
+		found := map[string]string{}
+		for _, s := range steps {
+			found[s.Target] = s.Data
+		}
+		return found
+	}
+	return byPath(v.publicSettings), byPath(v.settings)
+}
+
+func TestAFetchGetsOnlyTheGitSettingsThatItCanUseSafely(t *testing.T) {
+	const kept = "[url \"https://token@a.test/\"]\ninsteadOf = https://a.test/\n[credential \"https://b.test\"]\nhelper = !token\n"
+	job, fetch := surveyPackages(t, testrig.Files{
+		".config/git/config": "[Include]\n\tpath = \"more\"\n",
+		".config/git/more":   kept,
+		".gitconfig": "[include]\npath = ~/.gitconfig\n[url \"git@a.test:\"]\ninsteadOf = https://a.test/x\n[credential]\nhelper = !token\n" +
+			"[http]\nextraHeader = token\n[filter \"lfs\"]\nsmudge = lfs\n[core]\nhooksPath = hooks\n",
+	})
+	if got := fetch[HomePath+"/.gitconfig"]; got != kept || len(job) > 0 {
+		t.Errorf("a fetch gets %q, and a job %q", got, job)
+	}
+}
+
 func TestRegistrySettingsLoseTheirCredentials(t *testing.T) {
-	got := cargoSources(`[registry]
+	job, _ := surveyPackages(t, testrig.Files{".cargo/config.toml": `[registry]
 token = "secret"
 [source.crates-io]
 replace-with = "x" # secret
@@ -78,8 +106,9 @@ index="sparse+https://me:secret@r.test/i/"
 token = "secret"
 [env]
 registry = "secret"
-`)
-	if want := "[source.crates-io]\nreplace-with = \"x\"\n[registries.x]\nindex = \"sparse+https://r.test/i/\"\n"; got != want {
+`})
+	const want = "[source] [source.crates-io] replace-with = 'x' [registries] [registries.x] index = 'sparse+https://r.test/i/'"
+	if got := job["/.cargo/config.toml"]; strings.Join(strings.Fields(got), " ") != want {
 		t.Errorf("got %q", got)
 	}
 	for list, want := range map[string]string{
@@ -108,9 +137,9 @@ func TestAToolchainInASystemDirectoryLosesItsCredentials(t *testing.T) {
 func FuzzSettings(f *testing.F) {
 	f.Add("[source.x]\n=\n#", "p@ss, word")
 	f.Fuzz(func(t *testing.T, text, password string) {
-		for line := range strings.Lines(cargoSources(text)) {
-			if key, _, _ := strings.Cut(line, " = "); line[0] != '[' && key != "index" && key != "registry" && key != "replace-with" {
-				t.Fatalf("%q was kept", line)
+		for line := range settings(text) {
+			if strings.Contains(line.section+line.key+line.value, "\n") || strings.Contains(line.section, "]") {
+				t.Fatalf("%q would be written back as more than one setting", line)
 			}
 		}
 		if got := WithoutUsers("https://me:" + password + "@r.test/"); got != "https://r.test/" && !strings.Contains(password, "/") {
