@@ -7,6 +7,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/client/link"
 	"github.com/cortexkit/ck-motor/internal/client/snapshot"
+	"github.com/cortexkit/ck-motor/internal/client/state"
 	"github.com/cortexkit/ck-motor/internal/client/tip"
 	"github.com/cortexkit/ck-motor/internal/client/upload"
 	"github.com/cortexkit/ck-motor/internal/contract"
@@ -44,7 +45,7 @@ type tipWatch struct {
 // at once.
 func (r *run) offerTip() {
 	c, f := r.c, &r.c.filler
-	if !r.submitted || r.target.Host == link.Local || r.pool != "" {
+	if !r.submitted || r.target.Host == link.Local {
 		return
 	}
 	on := tipOn{r.paths.RepositoryRoot, r.remote}
@@ -66,7 +67,7 @@ func (r *run) offerTip() {
 	if c.life.Err() == nil && watch.TryLock() {
 		c.background.Go(func() {
 			defer watch.Unlock()
-			if err := c.lookAtTip(on, watch, r.snapshot.Roots[1:]); err != nil && c.life.Err() == nil {
+			if err := r.lookAtTip(on, watch); err != nil && c.life.Err() == nil {
 				c.opts.Log.Warn("cannot offer a tip for the shared cache", "repository", on.root, "error", err)
 			}
 		})
@@ -74,8 +75,8 @@ func (r *run) offerTip() {
 }
 
 // lookAtTip costs a few stats unless the tip has moved or a minute has passed.
-func (c *Client) lookAtTip(on tipOn, w *tipWatch, siblings []*snapshot.Root) (err error) {
-	ctx, before := c.life, w.candidate
+func (r *run) lookAtTip(on tipOn, w *tipWatch) (err error) {
+	c, ctx, before := r.c, r.c.life, w.candidate
 	if !w.seen.Current() {
 		if w.repo == nil {
 			if w.repo, err = git.Open(ctx, on.root); err != nil {
@@ -104,7 +105,7 @@ func (c *Client) lookAtTip(on tipOn, w *tipWatch, siblings []*snapshot.Root) (er
 		return err
 	}
 	// A sibling's code runs in the fill too, so it goes at its own verified tip or not at all.
-	for _, sibling := range siblings {
+	for _, sibling := range r.snapshot.Roots[1:] {
 		repo, err := git.Open(ctx, sibling.Path)
 		if err != nil {
 			return err
@@ -117,7 +118,7 @@ func (c *Client) lookAtTip(on tipOn, w *tipWatch, siblings []*snapshot.Root) (er
 			captured.Roots = append(captured.Roots, more.Roots...)
 		}
 	}
-	return sendFill(ctx, on, captured)
+	return r.sendFill(ctx, on, captured)
 }
 
 func (c *Client) captureTip(ctx context.Context, root, commit string) (*snapshot.Snapshot, error) {
@@ -125,15 +126,24 @@ func (c *Client) captureTip(ctx context.Context, root, commit string) (*snapshot
 }
 
 // sendFill returns once the runner has the snapshot. It does not wait for the build.
-func sendFill(ctx context.Context, on tipOn, captured *snapshot.Snapshot) error {
+func (r *run) sendFill(ctx context.Context, on tipOn, captured *snapshot.Snapshot) error {
 	s, err := on.remote.open(ctx, func(string) {})
 	if err != nil {
 		return err
 	}
 	defer s.close()
+	jobID, workspace := contract.NewJobID(fault.Now()), wire.FillWorkspace(on.root)
+	if r.req.Host != "" {
+		// The service's owner sees the fill in `ps`, and this leads a cancel to it.
+		r.c.state.Touch(jobID, func(job *state.Job) {
+			r.describe(job)
+			job.WorkspaceKey, job.DirectSecretHash = workspace, nil
+			job.Deliver()
+		})
+	}
 	err = s.Write(wire.Submit{
-		JobID: contract.NewJobID(fault.Now()), Job: wire.Job{Prepare: true, Class: wire.ClassFill},
-		Workspace: wire.FillWorkspace(on.root), RepositoryRoot: on.root, Cwd: captured.Cwd, Task: true,
+		JobID: jobID, Job: wire.Job{Prepare: true, Class: wire.ClassFill},
+		Workspace: workspace, RepositoryRoot: on.root, Cwd: captured.Cwd, Task: true,
 	})
 	if err != nil {
 		return err

@@ -112,20 +112,32 @@ func (q request) drain(_ context.Context, drain wire.Drain) (err error) {
 	return q.conn.Send(wire.Done{})
 }
 
+// drop deletes a workspace and, for a main checkout, the one in which its repository's shared cache is filled.
 func (q request) drop(ctx context.Context, drop wire.Drop) error {
-	key := workspace.Key{Client: q.peer.Client, Path: drop.Workspace}
+	answer, err := q.dropWorkspace(ctx, drop.Workspace, errCancelled)
+	if err == nil {
+		_, err = q.dropWorkspace(ctx, wire.FillWorkspace(drop.Workspace), errDropped)
+	}
+	if err != nil {
+		return err
+	}
+	return q.conn.Send(answer)
+}
+
+func (q request) dropWorkspace(ctx context.Context, name string, cause error) (wire.Dropped, error) {
+	key := workspace.Key{Client: q.peer.Client, Path: name}
 	answer := wire.Dropped{CancelledJobs: []string{}}
 	var doomed []*job
 	for _, j := range q.liveJobs() {
 		if j.progress().workspace() == key {
 			// All are told before any is waited for, or the next in line would start.
-			j.abort(errCancelled)
+			j.abort(cause)
 			doomed = append(doomed, j)
 		}
 	}
 	for _, j := range doomed {
 		if err := j.cancel(ctx); err != nil {
-			return err
+			return answer, err
 		}
 		if j.recorded() {
 			answer.CancelledJobs = append(answer.CancelledJobs, j.submit.JobID)
@@ -133,14 +145,11 @@ func (q request) drop(ctx context.Context, drop wire.Drop) error {
 	}
 	release, err := q.exclude(ctx, key)
 	if err != nil {
-		return err
+		return answer, err
 	}
+	defer release()
 	answer.Dropped, err = q.workspaces.Drop(key)
-	release()
-	if err != nil {
-		return err
-	}
-	return q.conn.Send(answer)
+	return answer, err
 }
 
 // exclude waits for a workspace's jobs to be done with it, and keeps any other out until release.
