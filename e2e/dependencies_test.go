@@ -51,7 +51,7 @@ func settled(t *testing.T, w *world.World, r *registry.Registry) {
 	t.Helper()
 	before := r.Requests()
 	w.Write(testrig.Files{"unrelated": "edit"})
-	got := quiet(t, w.Run("! { env; cat ~/.npmrc; grep -rs . ~/.npm ~/.cache/pnpm; } 2>&1 | grep -a "+registry.Password).OK())
+	got := quiet(t, w.Run("! { env; cat ~/.npmrc; grep -rs . ~/.npm ~/.cache/pnpm ~/.git* ~/go/pkg/mod/cache/vcs ~/.cargo/git; } 2>&1 | grep -a "+registry.Password).OK())
 	if r.Requests() != before || len(got.Terminal.WorkspaceChanges) > 0 {
 		t.Errorf("%d more requests, and changes %q", r.Requests()-before, got.Terminal.WorkspaceChanges)
 	}
@@ -99,6 +99,35 @@ func TestGoDependencies(t *testing.T) {
 	w.Run("echo ran").OK().Prints("ran\n").Says("what go.mod pins could not be fetched", "403")
 	r.SetDown(false)
 	quiet(t, w.Run("go build").OK())
+
+	// A workspace that has lost its packages, or whose runner has, gets them back when asked.
+	w.Run("go clean -modcache 2>/dev/null; rm -rf ~/go/pkg/mod/* && ! go build").OK()
+	testrig.Check(t, testrig.RemoveAll(w.Runner.Path(".local/share/ck-motor/runner/main/cache/packages/go/mod/cache")))
+	quiet(t, w.Motor("prepare").OK())
+	w.Run("go build").OK()
+}
+
+func TestGoWorkspaceWithAPrivateModule(t *testing.T) {
+	t.Parallel()
+	r := registry.New(t)
+	w := registryWorld(t, r, under("app", goProject(r, "v1.0.0")), "go")
+	host := strings.TrimPrefix(r.URL, "http://")
+	w.Runner.Write(testrig.Files{
+		// go refuses that flag in a workspace, so the fetch must do without it.
+		".config/go/env": r.Settings()[".config/go/env"] + "GOFLAGS=-mod=mod\nGOPRIVATE=corp.test\n",
+		".gitconfig":     "[include]\npath = work/git\n[credential]\n\thelper = store\n[url \"git@nowhere.test:\"]\ninsteadOf = https://corp.test/private\n",
+		"work/git":       "[url \"" + r.URL + "/git/\"]\n\tinsteadOf = https://corp.test/\n",
+
+		".git-credentials": "http://me:" + registry.Password + "@" + host + "\n",
+	})
+	const build = "cd app && GOFLAGS= go build"
+	w.Write(testrig.Files{"go.work": "go 1.21\nuse ./app\n"})
+	quiet(t, w.Run(build).OK())
+
+	r.Repository("private", testrig.Files{"go.mod": "module example.test/dep\n", "dep.go": "package dep\nconst Version = \"v1.0.0\"\n"})
+	w.Write(testrig.Files{"go.work": "go 1.21\nuse ./app\nreplace example.test/dep => corp.test/private.git v1.0.0\n"})
+	quiet(t, w.Run(build+" && test -d ~/go/pkg/mod/corp.test").OK())
+	settled(t, w, r)
 }
 
 // cargoProject prints where it was built, and what a build script, a macro and
@@ -136,6 +165,27 @@ func TestCargoDependencies(t *testing.T) {
 		w.Write(testrig.Files{"Cargo.lock": "[[package]]\nname = \"inside\"\nversion = \"1.0.0\"\nsource = \"" + source + "\"\n"})
 		w.Run("true").OK().Says("is not one of the runner's registries")
 	}
+}
+
+func TestCargoWithTheAccountsVendoredCratesAndAGitSource(t *testing.T) {
+	t.Parallel()
+	r := registry.New(t)
+	crate := func(name string) testrig.Files {
+		return testrig.Files{"Cargo.toml": "package = {name = '" + name + "', version = '1.0.0'}", "src/lib.rs": "", ".cargo-checksum.json": `{"files": {}}`}
+	}
+	repository := r.URL + "/git/fromgit"
+	w := registryWorld(t, r, testrig.Files{
+		"Cargo.toml": "package = {name = 'app', version = '0.1.0'}\ndependencies = {vendored = '1', fromgit = {git = '" + repository + "', tag = 'v1.0.0'}}",
+		"Cargo.lock": `version = 3
+			package = [{name = "app", version = "0.1.0", dependencies = ["fromgit", "vendored"]},
+			{name = "fromgit", version = "1.0.0", source = "git+` + repository + "?tag=v1.0.0#" + r.Repository("fromgit", crate("fromgit")) + `"},
+			{name = "vendored", version = "1.0.0", source = "registry+https://github.com/rust-lang/crates.io-index"}]`,
+		"src/lib.rs": "extern crate fromgit; extern crate vendored;",
+	})
+	account := under("crates/vendored", crate("vendored"))
+	account[".cargo/config"] = "# " + r.URL + "\nsource.crates-io.replace-with = 'mine'\nsource.mine = {directory = 'crates'}\n"
+	w.Runner.Write(account)
+	quiet(t, w.Run("cargo check").OK())
 }
 
 func nodeProject(r *registry.Registry, trap string) (files testrig.Files, integrity string) {
@@ -246,8 +296,52 @@ python-install-mirror = "` + trap + `"
 	quiet(t, w.Run(`uv run -q python -c 'import app, dep; print(app.built, dep.text)'`).OK()).Prints("built from the registry\n")
 	settled(t, w, r)
 
-	w.Write(testrig.Files{"uv.lock": strings.ReplaceAll(lock, r.URL+"/files", trap)})
+	w.Write(testrig.Files{"uv.lock": strings.ReplaceAll(lock, r.FilesURL, trap)})
 	w.Run("true").OK().Says("is not one of the runner's registries")
+	w.Write(testrig.Files{"uv.lock": strings.ReplaceAll(lock, r.URL, trap)})
+	w.Run("true").OK().Says("is not one of the runner's registries")
+}
+
+func TestUvWithNoSettingsTrustsItsDefaultIndexAndThatIndexsFileHost(t *testing.T) {
+	t.Parallel()
+	r := registry.New(t)
+	lock := "version = 1\nrequires-python = '>=3.8'\n[[package]]\nname = 'app'\nversion = '1'\nsource = {virtual = '.'}\ndependencies = [{name = 'dep'}]\n" +
+		r.Wheel("dep", testrig.Files{"dep.py": ""})
+	uv, err := exec.LookPath("uv")
+	testrig.Check(t, err)
+	w := newWorld(t, world.Options{
+		Files: testrig.Files{"uv.lock": lock, "pyproject.toml": "project = {name = 'app', version = '1', requires-python = '>=3.8', dependencies = ['dep']}"},
+		Server: testrig.ServerOptions{Files: testrig.Files{
+			".profile": "PATH=~/bin:/usr/bin:/bin:" + filepath.Dir(uv),
+			// This stands for a uv whose built-in index is the test's.
+			"bin/uv": "#!/bin/sh\nUV_DEFAULT_INDEX=" + r.URL + "/simple exec " + uv + ` "$@"`,
+		}},
+	})
+	quiet(t, w.Run("uv run -q --frozen python -c 'import dep'").OK())
+}
+
+func TestSetupRunsAgainOnceTheFetchSucceeds(t *testing.T) {
+	t.Parallel()
+	r := registry.New(t)
+	files := goProject(r, "v1.0.0")
+	files[".gitignore"] = "runs\n"
+	files[".motor.jsonc"] = "\ufeff{\r\n// any packages will do\r\n\"setup\": \"ls ~/go/pkg/mod/example.test >>runs || echo none >>runs\"}\r\n"
+	w := registryWorld(t, r, files, "go")
+	r.SetDown(true)
+	w.Run("cat runs").OK().Prints("none\n").Says("could not be fetched")
+	r.SetDown(false)
+	for range 2 {
+		w.Run("cat runs").OK().Prints("none\ndep@v1.0.0\n")
+	}
+	w.Write(testrig.Files{".motor.jsonc": `{"setup": "echo edited >runs"}`})
+	w.Run("cat runs").OK().Prints("edited\n")
+}
+
+func TestPyenvCanWriteItsShimsForOneWorkspace(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Server: testrig.ServerOptions{Files: testrig.Files{".pyenv/shims/pip": "the account's\n", ".pyenv/version": ""}}})
+	w.Run("echo mine >$PYENV_ROOT/shims/pip && touch $PYENV_ROOT/shims/.pyenv-shim && ! touch $PYENV_ROOT/version").OK()
+	w.In(w.Worktree("other").Dir).Run("cat $PYENV_ROOT/shims/pip").OK().Prints("the account's\n")
 }
 
 func TestSetup(t *testing.T) {

@@ -22,6 +22,7 @@ import (
 //
 //	go test ./e2e -tags measure -run Measure -v -timeout 30m
 //
+// MOTOR_MEASURE_MODULE names another Go project among the modules that this one requires.
 // The Rust project needs Debian's librust-{aho-corasick,anyhow,clap,rand,rayon,regex,serde-derive,serde-json,tokio,toml}-dev.
 func measureFirstBuild(t *testing.T, w *world.World, script string) {
 	aft := w.BehindDaemon().Bind(daemon.AFT())
@@ -44,7 +45,6 @@ func measureFirstBuild(t *testing.T, w *world.World, script string) {
 }
 
 func TestMeasureGo(t *testing.T) {
-	t.Parallel()
 	source := testrig.Output(t, exec.Command("go", "list", "-m", "-f", "{{.Dir}}", cmp.Or(os.Getenv("MOTOR_MEASURE_MODULE"), "github.com/spf13/cobra")))
 	proxy := httptest.NewServer(http.FileServer(http.Dir(testrig.Output(t, exec.Command("go", "env", "GOMODCACHE")) + "/cache/download")))
 	defer proxy.Close()
@@ -59,7 +59,6 @@ func TestMeasureGo(t *testing.T) {
 }
 
 func TestMeasureRust(t *testing.T) {
-	t.Parallel()
 	const debian = "[source.crates-io]\nreplace-with = 'debian'\n[source.debian]\ndirectory = '/usr/share/cargo/registry'\n"
 	w := newReleaseWorld(t, world.Options{
 		Server: testrig.ServerOptions{Files: testrig.Files{".cargo/config.toml": debian, ".profile": "PATH=" + os.Getenv("MOTOR_MEASURE_PATH") + ":$PATH"}},

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -98,6 +99,7 @@ func TestGoBuildCacheIsSharedButNotItsWrites(t *testing.T) {
 	t.Parallel()
 	r := registry.New(t)
 	files := goProject(r, "v1.0.0")
+	files["broken/broken.go"] = "package broken\nimport _ \"embed\"\n//go:embed not-built-yet\nvar page string\n"
 	files["app_test.go"] = "package app\nimport \"testing\"\nfunc TestApp(*testing.T) {}\n"
 	w := registryWorld(t, r, files, "go")
 	aft := w.BehindDaemon().Bind(daemon.AFT())
@@ -105,7 +107,9 @@ func TestGoBuildCacheIsSharedButNotItsWrites(t *testing.T) {
 	w.Run("true").OK()
 	awaitFill(t, aft, "ok", tip)
 	for _, name := range []string{"first", "second"} {
-		w.In(w.Worktree(name).Dir).Run(`go build -v testing example.test/dep 2>&1 && go test >&2 && test ! -e ~/.cache/go-build/mine &&
+		w.In(w.Worktree(name).Dir).Run(`go build -v testing example.test/dep 2>&1 && ! go vet -x 2>&1 | grep 'cd .*/src/runtime$' &&
+			test "$(stat -c %Y "$(go tool -n nm)")" -gt $(date +%s -d tomorrow) &&
+			go test >&2 && test ! -e ~/.cache/go-build/mine &&
 			touch ~/.cache/go-build/mine && find ~/.cache/go-build -name '*-a' -exec truncate -s 1 {} +`).OK().Prints("").Says("PASS")
 	}
 }
@@ -185,6 +189,67 @@ func TestFillGivesWayToJobs(t *testing.T) {
 	gate.Open()
 	awaitFill(t, aft, "ok", tip)
 	w.Run(readMark).OK().Prints("begun\nbegun\n")
+}
+
+// runningFill waits for `ps` to list a fill, and returns its ID.
+func runningFill(t *testing.T, w *world.World) (jobID string) {
+	t.Helper()
+	testrig.Eventually(t, "a fill to be listed", func() bool {
+		for line := range strings.Lines(w.Motor("ps").OK().Stdout) {
+			if strings.Contains(line, "filling the shared cache") {
+				jobID = strings.Fields(line)[0]
+			}
+		}
+		return jobID != ""
+	})
+	return jobID
+}
+
+func TestAFillCanBeCancelledOrDropped(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Files: leavesMark("exec sleep 8888")})
+	filling := func() bool { return strings.Contains(fmt.Sprint(w.Processes(world.Other)), "sleep 8888") }
+	start := func() string {
+		w.Run("true").OK()
+		testrig.Eventually(t, "the fill to begin", filling)
+		return runningFill(t, w)
+	}
+	stopped := func() bool { return !filling() }
+
+	pushTip(t, w.Checkout)
+	first := start()
+	task := w.In(w.Worktree("task").Dir)
+	task.Motor("drop").OK()
+	if runningFill(t, w) != first {
+		t.Error("dropping another worktree stopped the fill")
+	}
+	w.Motor("drop").OK()
+	testrig.Eventually(t, "the dropped fill to end", stopped)
+
+	// A new service offers the same tip at once.
+	w.Motor("service", "stop").OK()
+	w.Motor("cancel", start()).OK().Prints("cancelled\n")
+	testrig.Eventually(t, "the cancelled fill to end", stopped)
+	if got := w.Motor("ps", "--json").OK().Stdout; !strings.Contains(strings.ReplaceAll(got, " ", ""), `"last_rebuild_result":"failed"`) {
+		t.Errorf("a cancelled fill should rest as a failed one does: %s", got)
+	}
+}
+
+func TestAPoolsNodeFillsItsCache(t *testing.T) {
+	t.Parallel()
+	w := newPoolWorld(t)
+	gate := w.NewGate()
+	w.pool.ShareMounts()
+	w.Write(leavesMark("echo warm >$CCACHE_DIR/mark; " + gate.Wait))
+	tip := pushTip(t, w.Checkout)
+	w.Run("true").OK()
+	w.Motor("attach", runningFill(t, w.World), "--status").OK()
+	gate.Open()
+	testrig.Eventually(t, "the fill to be published", func() bool { return strings.Contains(w.Motor("ps", "--json").OK().Stdout, tip) })
+	// The node may still be reserved for the first workspace, which would send this one to the other.
+	w.Motor("service", "stop").OK()
+	w.pool.AwaitEmpty()
+	w.In(w.Worktree("task").Dir).Run(readMark).OK().Prints("warm\n")
 }
 
 func TestWarmCanBeTurnedOff(t *testing.T) {

@@ -42,7 +42,7 @@ type Cache struct {
 	mu           sync.Mutex
 	shelves      map[string]*shelf // by directory
 	repositories map[Repository]*repository
-	surveys      map[string]surveyed // by a workspace's home
+	surveys      map[string]surveyed // by a workspace's home, followed for a sibling by its path
 	failures     map[string]failure
 	leftovers    []func() // each removes the directory of a step that has ended
 }
@@ -90,16 +90,16 @@ func (c *Cache) probeLayers() bool {
 
 // survey returns the survey of a workspace's tree, taking one only if a file
 // that bears on it has changed since the last job there.
-func (c *Cache) survey(home string, root Root) *survey {
+func (c *Cache) survey(name string, root Root) *survey {
 	c.mu.Lock()
-	last := c.surveys[home]
+	last := c.surveys[name]
 	c.mu.Unlock()
 	if last.survey == nil || !stillHolds(last.of, root.Tree) {
 		last.survey = takeSurvey(root, c.ecosystems)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.surveys[home] = surveyed{last.survey, root.Tree, time.Now()}
+	c.surveys[name] = surveyed{last.survey, root.Tree, time.Now()}
 	return last.survey
 }
 

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -73,7 +74,7 @@ func TestSurvey(t *testing.T) {
 		t.Errorf("a link was followed to %q", content)
 	}
 	for name, holds := range map[string]bool{
-		"web/a.js": true, "new/file": true, "go.sum": false, "web/package-lock.json": false, "a/b/poetry.lock": false,
+		"web/a.js": true, "new/file": true, "go.sum": false, "go.work": false, "web/package-lock.json": false, "a/b/poetry.lock": false,
 		config.ProjectFile: false, "web/node_modules/x/index.js": false,
 	} {
 		edited := maps.Clone(files)
@@ -104,16 +105,16 @@ const (
 		{name = "c", version = "1.0.0", source = "git+https://github.com/o/c?branch=x#abc123"},
 		{name = "d", version = "1.0.0", source = "git+ssh://git@github.com/o/d#abc"}, {name = "e", version = "1.0.0", source = "registry+file:///run/motor/home"}]`
 	sampleUVLock = `package = [{name = "app", source = {editable = "."}}, {name = "far", source = {editable = "../.."}},
-		{name = "a", source = {registry = "https://pypi.org/simple"}, wheels = [{url = "https://files.pythonhosted.org/a.whl"}]},
-		{name = "b", source = {registry = "https://pypi.org/simple"}, wheels = [{url = "http://files.pythonhosted.org/b.whl"}]},
-		{name = "sdist", source = {registry = "https://pypi.org/simple"}}, {name = "git", source = {git = "https://github.com/o/r"}}]`
+		{name = "a", source = {registry = "https://index.test/simple"}, wheels = [{url = "https://files.test/a.whl"}]},
+		{name = "b", source = {registry = "https://index.test/simple"}, wheels = [{url = "http://files.test/b.whl"}]},
+		{name = "sdist", source = {registry = "https://index.test/simple"}}, {name = "git", source = {git = "https://github.com/o/r"}}]`
 )
 
 func TestPlansTakeOnlyWhatIsSafe(t *testing.T) {
 	for _, test := range []struct {
-		files               testrig.Files
-		has, lacks          []string // in the script and the files
-		skipped, otherHosts string
+		files            testrig.Files
+		has, lacks       []string // in the script and the files
+		skipped, origins string
 	}{
 		{
 			files: testrig.Files{"package-lock.json": sampleNpmLock, ".npmrc": "secret"},
@@ -127,7 +128,7 @@ func TestPlansTakeOnlyWhatIsSafe(t *testing.T) {
 		{
 			files: testrig.Files{"Cargo.lock": sampleCargoLock, "Cargo.toml": "secret", "rust-toolchain.toml": "secret"},
 			has:   []string{"'=1.0.0+meta'", "git = 'https://github.com/o/c'", "rev = 'abc123'", "'sparse+https://crates.corp/index/'"},
-			lacks: []string{"file:", "ssh:"}, skipped: "d e", otherHosts: "crates.corp",
+			lacks: []string{"file:", "ssh:"}, skipped: "d e", origins: "https://crates.corp https://github.com",
 		},
 		{
 			files: testrig.Files{
@@ -135,7 +136,7 @@ func TestPlansTakeOnlyWhatIsSafe(t *testing.T) {
 				"pyproject.toml": `build-system.requires = ["hatchling>=1", "x @ https://secret", "-e secret", "./secret"]`,
 			},
 			has:     []string{"--no-install-package app", "--no-install-package sdist", "editables 'hatchling>=1'"},
-			skipped: "git sdist", otherHosts: "files.pythonhosted.org",
+			skipped: "git sdist", origins: "https://index.test https://files.test http://files.test",
 		},
 	} {
 		r, err := plan(t, test.files)
@@ -146,9 +147,9 @@ func TestPlansTakeOnlyWhatIsSafe(t *testing.T) {
 		}
 		slices.Sort(r.skipped)
 		inAll := func(text string) bool { return strings.Contains(all, text) }
-		if strings.Join(r.skipped, " ") != test.skipped || strings.Join(r.hosts, " ") != test.otherHosts ||
+		if strings.Join(r.skipped, " ") != test.skipped || strings.Join(r.origins, " ") != test.origins ||
 			slices.ContainsFunc(append(test.lacks, "secret"), inAll) || len(slices.DeleteFunc(test.has, inAll)) > 0 {
-			t.Errorf("skipped %q, hosts %q, in\n%s", r.skipped, r.hosts, all)
+			t.Errorf("skipped %q, origins %q, in\n%s", r.skipped, r.origins, all)
 		}
 	}
 }
@@ -156,7 +157,53 @@ func TestPlansTakeOnlyWhatIsSafe(t *testing.T) {
 func TestAUVLockCannotShowOneAddressAndUseAnother(t *testing.T) {
 	lock := strings.Replace(sampleUVLock, `{url = "https:`, `{url = "http://inside.test/a.whl", URL = "https:`, 1)
 	if r, err := plan(t, testrig.Files{"uv.lock": lock}); err == nil || !strings.Contains(err.Error(), `"URL"`) {
-		t.Fatalf("%v, with hosts %q", err, r.hosts)
+		t.Fatalf("%v, with origins %q", err, r.origins)
+	}
+}
+
+func TestLockFilesFromAWindowsEditor(t *testing.T) {
+	for name, lock := range map[string]string{
+		"package-lock.json": sampleNpmLock, "npm-shrinkwrap.json": sampleNpmLock, "pnpm-lock.yaml": samplePnpmLock,
+		"Cargo.lock": sampleCargoLock, "uv.lock": sampleUVLock,
+	} {
+		want, err := plan(t, testrig.Files{name: lock})
+		testrig.Check(t, err)
+		got, err := plan(t, testrig.Files{name: "\ufeff" + strings.ReplaceAll(lock, "\n", "\r\n")})
+		delete(want.files, "/w/uv.lock") // uv gets it as it is
+		delete(got.files, "/w/uv.lock")
+		if err != nil || got.script == "" || got.script != want.script || !maps.EqualFunc(got.files, want.files, bytes.Equal) {
+			t.Errorf("%s: %v: %q, want %q", name, err, got.files, want.files)
+		}
+	}
+}
+
+func TestAUnitFollowsTheNearestGoWork(t *testing.T) {
+	files := testrig.Files{"go.work": "", "a/go.work": "", "a/b/go.mod": "", "c/go.work": ""}
+	key := func(files testrig.Files) string { return takeSurvey(newRoot(t, files), ecosystems()).units[0].key }
+	for name, follows := range map[string]bool{"a/go.work": true, "a/go.work.sum": true, "a/b/go.work": true, "go.work": false, "c/go.work": false} {
+		edited := maps.Clone(files)
+		edited[name] = "edited"
+		if (key(edited) != key(files)) != follows {
+			t.Errorf("an edit of %s should start a fetch: %v", name, follows)
+		}
+	}
+}
+
+func TestOnlyTheOriginsOfTheAccountsSettingsAreKnown(t *testing.T) {
+	home := newRoot(t, testrig.Files{
+		".cargo/config.toml": "index = 'sparse+https://me:p@ss@a.test/index/' # and https://b.test:8443",
+		".config/uv/uv.toml": `extra-index-url = ["http://[::1]:80/simple", "https://c.test"]`,
+	}).Dir
+	for origin, known := range map[string]bool{
+		"https://a.test": true, "https://b.test:8443": true, "http://[::1]:80": true, "https://c.test": true, "https://d.test": true,
+		"http://a.test": false, "https://b.test": false, "https://a.tes": false, "https://me": false, "https://other.test": false,
+	} {
+		r := recipe{origins: []string{origin}}
+		cmd := exec.Command("bash", "-c", r.checkOrigins())
+		cmd.Env = []string{"HOME=" + home, "UV_INDEX=name=https://d.test/simple", "OTHER=https://other.test/"}
+		if out, err := cmd.CombinedOutput(); (err == nil) != known {
+			t.Errorf("%s should be known: %v\n%s", origin, known, out)
+		}
 	}
 }
 
@@ -184,6 +231,21 @@ func FuzzNodeLocks(f *testing.F) {
 			if strings.ContainsAny(spec, ` :'"\`) || strings.ContainsAny(spec[:1], "-./") || strings.Contains(spec, "/") != (spec[0] == '@') {
 				t.Errorf("%q would not be read as a name and a version", spec)
 			}
+		}
+	})
+}
+
+func FuzzOrigin(f *testing.F) {
+	f.Add("https://a.test:1/b?c#d")
+	f.Add(`http://a.test\@b.test/`)
+	f.Fuzz(func(t *testing.T, address string) {
+		origin, ok := originOf(address)
+		if !ok {
+			return
+		}
+		// No parser can then take another part of the address for its host.
+		if rest := address[min(len(origin), len(address)):]; !strings.EqualFold(origin+rest, address) || rest != "" && !strings.Contains("/?#", rest[:1]) {
+			t.Errorf("%q is not the start of %q", origin, address)
 		}
 	})
 }

@@ -12,11 +12,15 @@ import (
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
+// cratesIO is what a lock file calls Cargo's default registry, wherever that is served from.
 const cratesIO = "registry+https://github.com/rust-lang/crates.io-index"
+
+// publicForges are where a git source may be without the account's naming them.
+const publicForges = `known+=$(printf '\nhttps://%s' github.com gitlab.com codeberg.org bitbucket.org)`
 
 func cargo() *ecosystem {
 	return &ecosystem{
-		tool: "cargo", marker: "Cargo.lock",
+		tool: "cargo", markers: []string{"Cargo.lock"},
 		vendored: func(dir *tree.Dir) bool {
 			vendor, _ := dir.Child("vendor")
 			return vendor.Dir != nil && len(find(vendor.Dir, ".cargo-checksum.json")) > 0
@@ -62,7 +66,7 @@ func planCargo(u unit, from checkouts) (recipe, error) {
 	if err != nil {
 		return recipe{}, err
 	}
-	var r recipe
+	r := recipe{learn: []string{publicForges}}
 	lock, dependencies := cargoLock{Version: 3}, map[string]crateDependency{}
 	for i, c := range crates {
 		if c.Source == "" {
@@ -103,13 +107,15 @@ func (r *recipe) dependOn(c crate) (crateDependency, bool) {
 		return dependency, true
 	case kind == "registry" || kind == "sparse":
 		dependency.RegistryIndex = strings.TrimPrefix(c.Source, "registry+")
-		return dependency, r.reach(address)
+		_, ok := r.reach(address)
+		return dependency, ok
 	case kind == "git":
 		if parsed, err := url.Parse(address); err == nil && madeOf(parsed.Fragment, "") {
 			dependency = crateDependency{Package: c.Name, Rev: parsed.Fragment}
 			parsed.RawQuery, parsed.Fragment = "", ""
 			dependency.Git = parsed.String()
-			return dependency, r.reach(dependency.Git, "github.com", "gitlab.com", "codeberg.org", "bitbucket.org")
+			_, ok := r.reach(dependency.Git)
+			return dependency, ok
 		}
 	}
 	return dependency, false

@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"net/url"
 	"slices"
 
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -12,10 +11,13 @@ import (
 type ecosystem struct {
 	// tool is the program without which nothing here can be done.
 	tool string
-	// marker is the file that makes a directory a unit. A change to it, or to
-	// one of pins beside it, means that something new may have to be fetched.
-	marker string
-	pins   []string
+	// markers are the files that make a directory a unit; the first that it has is
+	// its marker. A change to that, or to one of pins beside it, means that
+	// something new may have to be fetched.
+	markers, pins []string
+	// joiners are files that make the units at or below them depend on one another.
+	// The nearest directory that has the first of them counts.
+	joiners []string
 	// vendored reports that a unit carries its dependencies in the tree.
 	vendored func(*tree.Dir) bool
 	// stores are where the tool keeps downloads, from HOME.
@@ -43,24 +45,14 @@ type recipe struct {
 	files map[string][]byte
 	// script is empty if there is nothing to download.
 	script string
-	// hosts are those that the lock file chose. The account's own settings must
-	// name each, or a project could read from the runner's network.
-	hosts []string
+	// origins are the schemes and hosts that the lock file chose. Each must be known
+	// to the account, or a project could send its credentials elsewhere or read from
+	// the runner's network.
+	origins []string
+	// learn are lines of script that add to those known from the account's settings.
+	learn []string
 	// skipped names the packages that cannot be fetched safely.
 	skipped []string
-}
-
-// reach notes that the recipe downloads from address, unless that is HTTPS to
-// one of the public hosts. It reports false for anything but HTTP and HTTPS.
-func (r *recipe) reach(address string, public ...string) bool {
-	parsed, err := url.Parse(address)
-	if err != nil || parsed.Scheme != "https" && parsed.Scheme != "http" || !madeOf(parsed.Host, ".-:[]") || parsed.User != nil {
-		return false
-	}
-	if (parsed.Scheme != "https" || !slices.Contains(public, parsed.Host)) && !slices.Contains(r.hosts, parsed.Host) {
-		r.hosts = append(r.hosts, parsed.Host)
-	}
-	return true
 }
 
 // madeOf reports whether text is a word of ASCII letters, digits and

@@ -27,7 +27,8 @@ type Workspace struct {
 	Spec sandbox.Spec
 	// Fresh says that the checkout's directory is new, and so holds nothing that a setup made.
 	Fresh bool
-	// Insist tries again at once whatever failed lately.
+	// Insist tries again at once whatever failed lately. In a workspace that has its
+	// packages already, it fetches what they lack and discards its changes to them.
 	Insist bool
 	// Notify tells the caller of a slow step, or of one that failed.
 	Notify func(wire.Notice)
@@ -87,6 +88,8 @@ type equipping struct {
 	survey *survey
 	units  []unit
 	has    equipment
+	// unfetched has the keys of the units whose fetch failed.
+	unfetched []string
 }
 
 // Equip fetches what the workspace's lock files pin, seeds it if it is new, and
@@ -110,6 +113,13 @@ func (c *Cache) newEquipping(w Workspace) *equipping {
 	var leftOut int
 	if e.units, leftOut = e.survey.unitsFor(strings.TrimPrefix(w.Cwd, w.Roots[0].Path+"/")); leftOut > 0 {
 		e.remark("only the first %d lock files are fetched and set up; for the other %d, run from their directories", maxUnits, leftOut)
+	}
+	for i, u := range e.units {
+		if u.isJoined { // Its project may have members in the siblings.
+			for _, sibling := range w.Roots[1:] {
+				e.units[i].key = digest(e.units[i].key, c.survey(w.Spec.Home+sibling.Path, sibling).locks)
+			}
+		}
 	}
 	return e
 }

@@ -9,11 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
 	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
-	"github.com/cortexkit/ck-motor/internal/shell"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -53,11 +51,14 @@ func (e *equipping) addPackages(ctx context.Context, tool *ecosystem) {
 	release, _ := e.hold(e.storeDir(tool), true)
 	e.lease.releases = append(e.lease.releases, release)
 
+	// What was fetched may no longer serve: a job may have deleted its copy, or a new
+	// tool or registry may look elsewhere in the store.
+	again := e.Insist && e.has.Stores[tool.tool] != ""
 	var keys []string
 	for _, u := range units {
 		var err error
-		if !exists(e.fetchedMark(u)) {
-			err = e.attempt(ctx, u.key, e.Insist, func() error { return e.fetch(ctx, u) })
+		if again || !exists(e.fetchedMark(u)) {
+			err = e.attempt(ctx, u.key, e.Insist, func() error { return e.fetch(ctx, u, again) })
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -66,7 +67,7 @@ func (e *equipping) addPackages(ctx context.Context, tool *ecosystem) {
 			return // A job that needs the tool will say so itself.
 		case err != nil:
 			e.remark("what %s pins could not be fetched, so the job may lack it; `ck-motor prepare` tries again: %v", u, err)
-			keys = append(keys, "")
+			keys, e.unfetched = append(keys, ""), append(e.unfetched, u.key)
 		case !u.needsNothing.Load():
 			keys = append(keys, u.key)
 		}
@@ -76,7 +77,7 @@ func (e *equipping) addPackages(ctx context.Context, tool *ecosystem) {
 	}
 	slices.Sort(keys)
 	given := digest(append(keys, strconv.FormatBool(e.canLayer()))...)
-	afresh := e.has.Stores[tool.tool] != given
+	afresh := again || e.has.Stores[tool.tool] != given
 	shared := true
 	for _, inHome := range tool.stores {
 		shared = e.share(ctx, e.storePart(tool, inHome), inHome, afresh) && shared
@@ -87,7 +88,7 @@ func (e *equipping) addPackages(ctx context.Context, tool *ecosystem) {
 	}
 }
 
-func (e *equipping) fetch(ctx context.Context, u unit) error {
+func (e *equipping) fetch(ctx context.Context, u unit, again bool) error {
 	r, err := u.plan(u, e.Roots)
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func (e *equipping) fetch(ctx context.Context, u unit) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if exists(e.fetchedMark(u)) { // by another workspace, while this one waited
+	if !again && exists(e.fetchedMark(u)) { // by another workspace, while this one waited
 		return nil
 	}
 
@@ -118,7 +119,7 @@ func (e *equipping) fetch(ctx context.Context, u unit) error {
 		return err
 	}
 	// The mark must not reach the disk before what it vouches for.
-	script := fmt.Sprintf("%s(\n%s\n) && sync -f ~/%s", checkHosts(r.hosts), r.script, u.stores[0])
+	script := fmt.Sprintf("%s(\n%s\n) && sync -f ~/%s", r.checkOrigins(), r.script, u.stores[0])
 	if err := e.run(ctx, spec, supervisor.Command{Dir: path.Join(fetchRoot, e.Roots[0].Path, u.path), Script: needing(u.tool, script)}); err != nil {
 		return err
 	}
@@ -138,18 +139,6 @@ func (c *Cache) fetchSandbox(tool *ecosystem, dir string, r recipe) (sandbox.Spe
 		spec.Mounts = append(spec.Mounts, sandbox.Mount{Source: c.storePart(tool, inHome), Target: sandbox.HomePath + "/" + inHome, Writable: true})
 	}
 	return spec, errors.Join(errs...)
-}
-
-// checkHosts is a script that fails unless the account's settings, which only
-// the sandbox has, hold a URL on each of the hosts.
-func checkHosts(hosts []string) string {
-	var script strings.Builder
-	for _, host := range hosts {
-		fmt.Fprintf(&script, `{ cat ~/.cargo/config.toml ~/.config/uv/uv.toml; env | grep -E '^(CARGO|UV)_'; } 2>/dev/null | grep -qF -e %s -e %s || { echo %s; exit 1; }`+"\n",
-			shell.Quote("//"+host+"/"), shell.Quote("@"+host+"/"),
-			shell.Quote(host+" is not one of the runner's registries; to allow it, put its URL in ~/.cargo/config.toml or ~/.config/uv/uv.toml there"))
-	}
-	return script.String()
 }
 
 func writeFile(path string, content []byte) error {

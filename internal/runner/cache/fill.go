@@ -82,6 +82,7 @@ func MayWarm(top *tree.Dir) bool {
 // again, and goes on from where it was.
 func (f *Fill) Build(ctx context.Context, w Workspace) error {
 	e := f.c.newEquipping(w)
+	e.Insist = false // It may be called after each job that it gave way to.
 	script, err := e.warmScript()
 	if err != nil {
 		return err

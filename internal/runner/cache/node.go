@@ -19,7 +19,7 @@ const hideModules = ` && find . -name node_modules -type d -prune -exec sh -c 'f
 
 func npm() *ecosystem {
 	return &ecosystem{
-		tool: "npm", marker: "package-lock.json",
+		tool: "npm", markers: []string{"npm-shrinkwrap.json", "package-lock.json"},
 		vendored: holds("node_modules"),
 		stores:   []string{".npm/_cacache"},
 		plan: func(u unit, from checkouts) (recipe, error) {
@@ -34,7 +34,7 @@ func npm() *ecosystem {
 func pnpm() *ecosystem {
 	const store = sandbox.HomePath + "/.local/share/pnpm/store"
 	return &ecosystem{
-		tool: "pnpm", marker: "pnpm-lock.yaml",
+		tool: "pnpm", markers: []string{"pnpm-lock.yaml"},
 		vendored: holds("node_modules"),
 		stores:   []string{".local/share/pnpm/store"},
 		plan: func(u unit, from checkouts) (recipe, error) {

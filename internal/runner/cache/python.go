@@ -14,7 +14,7 @@ import (
 
 func uv() *ecosystem {
 	return &ecosystem{
-		tool: "uv", marker: "uv.lock", pins: []string{".python-version"},
+		tool: "uv", markers: []string{"uv.lock"}, pins: []string{".python-version"},
 		vendored:   holds(".venv"),
 		stores:     []string{".cache/uv"},
 		plan:       planUV,
@@ -23,6 +23,23 @@ func uv() *ecosystem {
 		setup:      "uv sync --frozen", makes: ".venv",
 	}
 }
+
+const uvSettings = "export UV_PYTHON_DOWNLOADS=never UV_COMPILE_BYTECODE=0 UV_LINK_MODE=symlink UV_HTTP_RETRIES=1\n"
+
+// askUV is a script that learns from uv its default index, and defines
+// `serves INDEX FILES PACKAGE...`, which learns from a known index where it keeps
+// the wheels of those packages. No address from the lock file is given to uv.
+const askUV = `resolve() { uv pip compile -q --no-header --no-deps --only-binary :all: "$@" - | origins; }
+unconfigured() (unset UV_CONFIG_FILE UV_DEFAULT_INDEX UV_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL; resolve --no-config "$@")
+default=$(unconfigured --offline --emit-index-url </dev/null)
+known+=$'\n'$default
+serves() {
+	ask=resolve
+	[ "$1" != "$default" ] || ask=unconfigured
+	for package in "${@:3}"; do
+		if knows "$1" && ! knows "$2"; then known+=$'\n'$($ask --format pylock.toml <<<"$package"); fi
+	done
+}`
 
 type uvLock struct {
 	RequiresPython string      `toml:"requires-python"`
@@ -56,14 +73,14 @@ func planUV(u unit, from checkouts) (recipe, error) {
 	r := recipe{files: map[string][]byte{dir + "/pyproject.toml": []byte("[tool.uv.workspace]\nmembers = []\n")}}
 	sync := []string{"uv", "sync", "--frozen", "--no-build", "--all-packages"}
 	var backends []string
-	wheels := false
+	var served []wheelSource
 	for _, p := range lock.Packages {
 		if !madeOf(p.Name, "._-") {
 			return r, fmt.Errorf("%.64q is not a package's name", p.Name)
 		}
 		local := cmp.Or(p.Source.Editable, p.Source.Directory, p.Source.Virtual, p.Source.Path)
-		if local == "" && r.reachWheels(p) {
-			wheels = true
+		if sources := wheelSources(p); local == "" && len(sources) > 0 {
+			served = append(served, sources...)
 			continue
 		}
 		sync = append(sync, "--no-install-package", p.Name)
@@ -86,12 +103,13 @@ func planUV(u unit, from checkouts) (recipe, error) {
 		// They are in no lock file, but the project cannot be installed without them.
 		steps = append(steps, "uv pip install --only-binary :all: --target ~/backends "+shell.Join(slices.Compact(slices.Sorted(slices.Values(backends)))...))
 	}
-	if wheels {
+	if len(served) > 0 {
+		r.reachWheels(served)
 		// Extras or groups that conflict cannot all be had at once.
 		steps = append(steps, fmt.Sprintf("{ UV_PROJECT_ENVIRONMENT=~/all %[1]s --all-extras --all-groups || UV_PROJECT_ENVIRONMENT=~/default %[1]s; }", shell.Join(sync...)))
 	}
 	if len(steps) > 0 {
-		r.script = "export UV_PYTHON_DOWNLOADS=never UV_COMPILE_BYTECODE=0 UV_LINK_MODE=symlink UV_HTTP_RETRIES=1\n" + strings.Join(steps, " && ")
+		r.script = uvSettings + strings.Join(steps, " && ")
 	}
 	var err error
 	r.files[dir+"/uv.lock"], err = root.read(path.Join(u.path, u.marker))
@@ -122,16 +140,39 @@ func unmarshalLowerCase(data []byte, into any) error {
 	return toml.Unmarshal(data, into)
 }
 
-func (r *recipe) reachWheels(p uvPackage) bool {
-	if len(p.Wheels) == 0 || !r.reach(p.Source.Registry, "pypi.org") {
-		return false
-	}
+// wheelSource says that, by a lock file, the index at one origin keeps a package's wheels at another.
+type wheelSource struct{ index, files, name string }
+
+// wheelSources returns none unless the package has wheels, and all are from an index over HTTP.
+func wheelSources(p uvPackage) (sources []wheelSource) {
+	index, isIndex := originOf(p.Source.Registry)
 	for _, wheel := range p.Wheels {
-		if !r.reach(wheel.URL, "files.pythonhosted.org") {
-			return false
+		files, ok := originOf(wheel.URL)
+		if !ok || !isIndex {
+			return nil
+		}
+		sources = append(sources, wheelSource{index, files, p.Name})
+	}
+	return slices.Compact(sources)
+}
+
+// reachWheels notes the origins of sources. An index may keep its files on a host
+// that no setting names, so it is asked about a few packages: one may have gone,
+// or have no wheel for this machine.
+func (r *recipe) reachWheels(sources []wheelSource) {
+	const asked = 5
+	r.learn = []string{uvSettings + askUV}
+	samples := map[[2]string][]string{}
+	for _, s := range sources {
+		r.reach(s.index)
+		r.reach(s.files)
+		if pair := [2]string{s.index, s.files}; s.files != s.index && len(samples[pair]) < asked {
+			samples[pair] = append(samples[pair], s.name)
 		}
 	}
-	return true
+	for pair, names := range samples {
+		r.learn = append(r.learn, "serves "+shell.Join(append(pair[:], names...)...))
+	}
 }
 
 // buildBackend returns the requirements, by name and version only, of building

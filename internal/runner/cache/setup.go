@@ -5,6 +5,8 @@ import (
 	"errors"
 	"path"
 	"path/filepath"
+	"slices"
+	"strconv"
 
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
@@ -20,16 +22,18 @@ type setupDone struct {
 }
 
 // setUp runs the project's own setup, or else each unit's default, unless it has
-// run for these lock files.
+// run for these lock files. One that went without some of their packages, as an
+// install does without optional ones, runs again once those have come.
 func (e *equipping) setUp(ctx context.Context) {
 	switch own := e.survey.project.Setup; {
 	case own.Off || e.survey.projectErr != nil:
 	case own.Script != "":
-		e.runSetup(ctx, config.ProjectFile, "", own.Script, setupDone{Key: digest(own.Script, e.survey.locks)})
+		e.runSetup(ctx, config.ProjectFile, "", own.Script, setupDone{Key: digest(append([]string{own.Script, e.survey.locks}, e.unfetched...)...)})
 	default:
 		for _, u := range e.units {
 			if u.setup != "" && !u.isVendored {
-				e.runSetup(ctx, u.String(), u.path, needing(u.tool, u.setup), setupDone{u.key, path.Join(u.path, u.makes)})
+				key := digest(u.key, strconv.FormatBool(slices.Contains(e.unfetched, u.key)))
+				e.runSetup(ctx, u.String(), u.path, needing(u.tool, u.setup), setupDone{key, path.Join(u.path, u.makes)})
 			}
 		}
 	}
@@ -42,7 +46,7 @@ func (e *equipping) runSetup(ctx context.Context, name, dir, script string, want
 		return
 	}
 	// Any edit may be the one that mends a setup, so only an unchanged tree waits.
-	err := e.attempt(ctx, digest(e.Spec.Home, name, string(root.Tree.ID[:])), e.Insist, func() error {
+	err := e.attempt(ctx, digest(e.Spec.Home, name, want.Key, string(root.Tree.ID[:])), e.Insist, func() error {
 		e.Notify(wire.Notice{Phase: wire.PhaseSetup, Text: "running the setup for " + name})
 		if _, was := e.has.Setups[name]; was {
 			// An install that is cut short leaves neither the old nor the new.

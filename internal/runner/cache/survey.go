@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -44,24 +45,30 @@ func (r Root) read(name string) ([]byte, error) {
 	return os.ReadFile(filepath.Join(r.Dir, filepath.FromSlash(name)))
 }
 
+// decode reads a file as the tools do, which pass over a byte order mark.
 func (r Root) decode(name string, unmarshal func([]byte, any) error, into any) error {
 	content, err := r.read(name)
 	if err != nil {
 		return err
 	}
-	return unmarshal(content, into)
+	return unmarshal(bytes.TrimPrefix(content, []byte("\ufeff")), into)
 }
 
 func isFile(entry tree.Entry) bool { return entry.Mode == tree.File || entry.Mode == tree.Exec }
 
+func hasFile(dir *tree.Dir, name string) bool {
+	entry, _ := dir.Child(name)
+	return isFile(entry)
+}
+
 // unit is one directory whose dependencies one tool manages.
 type unit struct {
 	*ecosystem
-	path string
-	dir  *tree.Dir
-	// key names the content of its marker and pins.
-	key        string
-	isVendored bool
+	path, marker string
+	dir          *tree.Dir
+	// key names the content of its marker, pins and joiners.
+	key                  string
+	isVendored, isJoined bool
 	// needsNothing is set once its plan has turned out to be empty.
 	needsNothing *atomic.Bool
 }
@@ -89,7 +96,7 @@ func isLock(name string) bool {
 // affects reports whether a change to the file at path can change a survey.
 func affects(path string) bool {
 	switch _, name := tree.Split(path); name {
-	case config.ProjectFile, "go.mod", ".python-version", "modules.txt", ".cargo-checksum.json":
+	case config.ProjectFile, "go.mod", "go.work", "go.work.sum", ".python-version", "modules.txt", ".cargo-checksum.json":
 		return true
 	default:
 		return isLock(name) || strings.Contains(path, "node_modules/") || strings.Contains(path, ".venv/")
@@ -117,18 +124,13 @@ func takeSurvey(root Root, known []*ecosystem) *survey {
 			}
 		}
 		for _, e := range known {
-			if marker, _ := dir.Child(e.marker); isFile(marker) {
-				parts := []string{e.tool, string(marker.ID[:])}
-				for _, name := range e.pins {
-					pin, _ := dir.Child(name)
-					parts = append(parts, string(pin.ID[:]))
-				}
-				s.units = append(s.units, unit{e, path, dir, digest(parts...), e.vendored(dir), new(atomic.Bool)})
+			if u, ok := e.unitAt(root.Tree, path, dir); ok {
+				s.units = append(s.units, u)
 			}
 		}
 	})
 	s.locks = hex.EncodeToString(locks.Sum(nil))
-	if entry, _ := root.Tree.Child(config.ProjectFile); isFile(entry) {
+	if hasFile(root.Tree, config.ProjectFile) {
 		content, err := root.read(config.ProjectFile)
 		var project *config.Project
 		if err == nil {
@@ -139,6 +141,45 @@ func takeSurvey(root Root, known []*ecosystem) *survey {
 		}
 	}
 	return s
+}
+
+// unitAt returns the unit that dir, which lies at path below top, is to this tool.
+func (e *ecosystem) unitAt(top *tree.Dir, path string, dir *tree.Dir) (unit, bool) {
+	i := slices.IndexFunc(e.markers, func(name string) bool { return hasFile(dir, name) })
+	if i < 0 {
+		return unit{}, false
+	}
+	parts := []string{e.tool}
+	add := func(dir *tree.Dir, names ...string) {
+		for _, name := range names {
+			entry, _ := dir.Child(name)
+			parts = append(parts, string(entry.ID[:]))
+		}
+	}
+	add(dir, e.markers[i])
+	add(dir, e.pins...)
+	joined := e.joinedAt(top, path)
+	if joined != nil {
+		add(joined, e.joiners...)
+	}
+	return unit{
+		ecosystem: e, path: path, marker: e.markers[i], dir: dir, key: digest(parts...),
+		isVendored: e.vendored(dir), isJoined: joined != nil, needsNothing: new(atomic.Bool),
+	}, true
+}
+
+// joinedAt returns the nearest directory at or above path that has the tool's joiner, or nil.
+func (e *ecosystem) joinedAt(dir *tree.Dir, path string) (nearest *tree.Dir) {
+	for dir != nil && len(e.joiners) > 0 {
+		if hasFile(dir, e.joiners[0]) {
+			nearest = dir
+		}
+		var name string
+		name, path, _ = strings.Cut(path, "/")
+		child, _ := dir.Child(name)
+		dir = child.Dir
+	}
+	return nearest
 }
 
 // walk visits dir and the directories below it, but not other people's packages.
@@ -158,7 +199,7 @@ func walk(dir *tree.Dir, path string, visit func(path string, dir *tree.Dir)) {
 func find(top *tree.Dir, names ...string) (paths []string) {
 	walk(top, "", func(path string, dir *tree.Dir) {
 		for _, name := range names {
-			if entry, _ := dir.Child(name); isFile(entry) {
+			if hasFile(dir, name) {
 				paths = append(paths, tree.Join(path, name))
 			}
 		}

@@ -82,12 +82,12 @@ func (c *Cache) trimTarget(dir string, crates map[string]bool, depth int) error 
 	)
 }
 
-// postdate keeps Go from marking the files of its cache as used, which in a
-// layer would copy each one.
+// postdate keeps Go from marking the entries of its cache as used, which in a
+// layer would copy each one, and from dropping those of a seed some days old.
 func postdate(dir string) error {
 	future := time.Date(2037, 1, 1, 0, 0, 0, 0, time.UTC)
 	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
+		if err != nil || !entry.Type().IsRegular() && !entry.IsDir() {
 			return nil // There may be no such cache.
 		}
 		return os.Chtimes(path, future, future)

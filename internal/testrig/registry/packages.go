@@ -79,7 +79,7 @@ func (r *Registry) Wheel(name string, files testrig.Files) string {
 	archive, at := r.zip("", files), "/files/"+name+"-1.0-py3-none-any.whl"
 	sum := sha256.Sum256(archive)
 	r.put(at, archive)
-	r.put("/simple/"+name, fmt.Appendf(nil, `<a href="%s#sha256=%x">%s</a>`, at, sum, path.Base(at)))
+	r.put("/simple/"+name, fmt.Appendf(nil, `<a href="%s#sha256=%x">%s</a>`, r.FilesURL+at, sum, path.Base(at)))
 	return fmt.Sprintf("\n[[package]]\nname = %q\nversion = \"1.0\"\nsource = { registry = %q }\nwheels = [{ url = %q, hash = \"sha256:%x\" }]\n",
-		name, r.URL+"/simple", r.URL+at, sum)
+		name, r.URL+"/simple", r.FilesURL+at, sum)
 }

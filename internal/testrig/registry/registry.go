@@ -13,6 +13,7 @@ import (
 	"net/http/cgi"
 	"net/http/httptest"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -20,15 +21,18 @@ import (
 	"github.com/cortexkit/ck-motor/internal/testrig"
 )
 
-// Password is what the registry asks of npm, so that tests can follow a credential.
+// Password is what the registry asks of npm and of private repositories, so that tests can follow a credential.
 const Password = "registry-password"
 
 // Registry is one server for every kind of package.
 type Registry struct {
-	URL string
+	// FilesURL is a second address of the server, which only its Python index names.
+	URL, FilesURL string
 
 	t     testrig.T
 	index *testrig.Checkout // of crates
+	// repositories holds those that Repository published.
+	repositories string
 
 	mu       sync.Mutex
 	files    map[string][]byte
@@ -39,10 +43,12 @@ type Registry struct {
 // New starts an empty registry.
 func New(t testrig.T) *Registry {
 	t.Helper()
-	r := &Registry{t: t, files: map[string][]byte{}}
-	server := httptest.NewServer(http.HandlerFunc(r.serve))
-	t.Cleanup(server.Close)
-	r.URL = server.URL
+	r := &Registry{t: t, files: map[string][]byte{}, repositories: testrig.TempDir(t)}
+	for _, address := range []*string{&r.URL, &r.FilesURL} {
+		server := httptest.NewServer(http.HandlerFunc(r.serve))
+		t.Cleanup(server.Close)
+		*address = server.URL
+	}
 	r.index = testrig.NewCheckout(t, testrig.Files{"config.json": `{"dl":"` + r.URL + `/crates"}`})
 	return r
 }
@@ -72,6 +78,15 @@ func (r *Registry) SetDown(down bool) {
 	r.down = down
 }
 
+// Repository publishes a git repository at URL/git/name, tagged v1.0.0, and returns its commit.
+// One whose name starts with "private" asks for Password.
+func (r *Registry) Repository(name string, files testrig.Files) string {
+	r.t.Helper()
+	c := testrig.NewCheckoutAt(r.t, filepath.Join(r.repositories, name), files)
+	c.Git("tag", "v1.0.0")
+	return c.Git("rev-parse", "HEAD")
+}
+
 func (r *Registry) put(path string, content []byte) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -85,15 +100,16 @@ func (r *Registry) serve(w http.ResponseWriter, request *http.Request) {
 	content, found := r.files[path]
 	down := r.down
 	r.mu.Unlock()
-	switch {
+	switch _, password, _ := request.BasicAuth(); {
 	case down, strings.HasPrefix(path, "/npm/") && request.Header.Get("Authorization") != "Bearer "+Password:
 		http.Error(w, "no", http.StatusForbidden)
+	case strings.HasPrefix(path, "/git/private") && password != Password:
+		w.Header().Set("WWW-Authenticate", `Basic realm="git"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	case strings.HasPrefix(path, "/git/"):
+		serveGit(w, request, "/git", r.repositories)
 	case strings.HasPrefix(path, "/index/"):
-		git, _ := exec.LookPath("git")
-		backend := cgi.Handler{Path: git, Args: []string{"http-backend"}, Root: "/index", Env: []string{"GIT_PROJECT_ROOT=" + r.index.Path(".git"), "GIT_HTTP_EXPORT_ALL=1"}}
-		body, _ := io.ReadAll(request.Body) // CGI takes no chunked body.
-		request.Body, request.ContentLength, request.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-		backend.ServeHTTP(w, request)
+		serveGit(w, request, "/index", r.index.Path(".git"))
 	case !found:
 		http.NotFound(w, request)
 	default:
@@ -102,6 +118,14 @@ func (r *Registry) serve(w http.ResponseWriter, request *http.Request) {
 		}
 		_, _ = w.Write(content)
 	}
+}
+
+func serveGit(w http.ResponseWriter, request *http.Request, prefix, dir string) {
+	git, _ := exec.LookPath("git")
+	backend := cgi.Handler{Path: git, Args: []string{"http-backend"}, Root: prefix, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1"}}
+	body, _ := io.ReadAll(request.Body) // CGI takes no chunked body.
+	request.Body, request.ContentLength, request.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	backend.ServeHTTP(w, request)
 }
 
 func (r *Registry) zip(prefix string, files testrig.Files) []byte {
