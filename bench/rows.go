@@ -29,6 +29,7 @@ func allRows() []row {
 		{"startup", (*bench).startup},
 		{"retained", (*bench).retained},
 		{"memory", (*bench).memory},
+		{"health", (*bench).health},
 	}
 }
 

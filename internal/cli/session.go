@@ -68,7 +68,7 @@ func (s *session) connect(ctx context.Context, dir string) error {
 		s.door = serviceDoor()
 		return nil
 	}
-	return s.interruptibly(ctx, func(ctx context.Context) error {
+	return s.untilInterrupted(ctx, func(ctx context.Context) error {
 		opened, err := direct.Dial(ctx, dir)
 		if err == nil {
 			s.door = opened
@@ -79,11 +79,17 @@ func (s *session) connect(ctx context.Context, dir string) error {
 
 // interruptibly calls work, whose ctx ends at a signal. It then gives errInterrupted, once work has returned.
 func (s *session) interruptibly(ctx context.Context, work func(context.Context) error) error {
+	s.catchSignals()
+	return s.untilInterrupted(ctx, work)
+}
+
+// untilInterrupted is interruptibly for work that leaves no trace, and so need not wait for the signals to be caught.
+func (s *session) untilInterrupted(ctx context.Context, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s.catchSignals()
 	done := make(chan error, 1)
 	go func() { done <- work(ctx) }()
+	s.catchSignals()
 	for {
 		select {
 		case err := <-done:

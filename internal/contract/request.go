@@ -9,6 +9,9 @@ import (
 // Capability is the name under which callers find a provider of this contract.
 const Capability = "exec-remote/v1"
 
+// ModuleID is the name under which motor is placed in the daemon.
+const ModuleID = "ck-motor"
+
 // Op names an operation.
 type Op string
 

@@ -75,7 +75,7 @@ func startBackend(descriptor json.RawMessage, cfg *config.Client, vault *vaultRo
 // storageRoot is a sibling of the descriptor's database, which is never opened.
 func storageRoot(descriptor json.RawMessage, instance string) (string, error) {
 	if descriptor == nil || string(descriptor) == "null" {
-		return filepath.Join(config.DataHome(), "cortexkit", defaultID, instance), nil
+		return filepath.Join(config.DataHome(), "cortexkit", contract.ModuleID, instance), nil
 	}
 	var storage subc.StorageDescriptor
 	switch err := json.Unmarshal(descriptor, &storage); {

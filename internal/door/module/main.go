@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cortexkit/ck-motor/internal/config"
+	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/door/module/subc"
 	"github.com/cortexkit/ck-motor/internal/resident"
 )
@@ -100,14 +101,14 @@ func run(args []string) error {
 		return err
 	}
 	if o.printManifest {
-		_, err := fmt.Printf("%s\n", subc.Encode(manifest(cmp.Or(os.Getenv("SUBC_MODULE_ID"), defaultID), cfg)))
+		_, err := fmt.Printf("%s\n", subc.Encode(manifest(cmp.Or(os.Getenv("SUBC_MODULE_ID"), contract.ModuleID), cfg)))
 		return err
 	}
 	launch, err := subc.TakeLaunch()
 	if err != nil {
 		return err
 	}
-	launch.ModuleID = cmp.Or(launch.ModuleID, defaultID)
+	launch.ModuleID = cmp.Or(launch.ModuleID, contract.ModuleID)
 
 	// Stderr is a pipe to the daemon. Writing to it after the daemon has died
 	// must not kill the module before it has cleaned up.

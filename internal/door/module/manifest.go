@@ -10,8 +10,6 @@ import (
 	"github.com/cortexkit/ck-motor/internal/door/module/subc"
 )
 
-const defaultID = "ck-motor"
-
 func manifest(moduleID string, cfg *config.Client) subc.Manifest {
 	query := func(op contract.Op) subc.Operation { return subc.Operation{Name: string(op), Kind: "query"} }
 	mutate := func(op contract.Op) subc.Operation { return subc.Operation{Name: string(op), Kind: "mutate"} }

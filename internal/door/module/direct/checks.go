@@ -25,7 +25,7 @@ func Checks(ctx context.Context) []wire.Check {
 	defer d.Close()
 	checks := []wire.Check{passed("daemon", "it answers and holds the connection file's key")}
 
-	capabilities, err := d.discover(asking)
+	capabilities, err := d.discover(d.consumer.AskCatalog(asking))
 	if err != nil {
 		return append(checks, failed("module", err, "ck module status ck-motor; ck module stderr ck-motor"))
 	}

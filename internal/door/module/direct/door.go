@@ -62,8 +62,16 @@ func Dial(ctx context.Context, dir string) (door.Door, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = d.discover(ctx); err == nil {
-		err = d.open(ctx)
+	// The provider nearly always has the usual ID, so its route is asked for along with the catalog.
+	catalog, usual := d.consumer.AskCatalog(ctx), d.consumer.AskRoute(ctx, contract.ModuleID, d.identity, nil)
+	if _, err = d.discover(catalog); err == nil {
+		var refused error
+		if d.provider == contract.ModuleID {
+			d.route, refused = usual()
+		}
+		if d.provider != contract.ModuleID || refused != nil {
+			err = d.open(ctx)
+		}
 	}
 	if err != nil {
 		_ = d.Close()
@@ -92,8 +100,8 @@ func connect(ctx context.Context, dir string) (*daemonDoor, error) {
 }
 
 // discover finds the one provider of the contract and returns its capabilities.
-func (d *daemonDoor) discover(ctx context.Context) ([]string, error) {
-	catalog, err := d.consumer.Catalog(ctx)
+func (d *daemonDoor) discover(answer func() (subc.Catalog, error)) ([]string, error) {
+	catalog, err := answer()
 	if err != nil {
 		return nil, refusalIfAnswered(err)
 	}

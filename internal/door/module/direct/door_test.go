@@ -95,6 +95,13 @@ func TestDialNeedsExactlyOneProvider(t *testing.T) {
 	}
 }
 
+func TestTheCatalogOutranksTheUsualID(t *testing.T) {
+	d := newDaemon(t)
+	d.Serve(contract.ModuleID, nil, failing(contract.CodeOther))
+	provide(d, streaming(exited))
+	testrig.Check(t, run(t, dial(t), nil))
+}
+
 func TestOnlyProofMakesARefusal(t *testing.T) {
 	for name, test := range map[string]struct {
 		handle  daemon.Handler
@@ -134,7 +141,7 @@ func TestRunIsSentAgainOnlyIfTheModuleNeverSawIt(t *testing.T) {
 	through := dial(t)
 	module.CloseRoutes()
 	// An answer after the goodbye shows that the door has read it.
-	_, err := through.(*daemonDoor).consumer.Catalog(t.Context())
+	_, err := through.(*daemonDoor).consumer.AskCatalog(t.Context())()
 	testrig.Check(t, err)
 	if err := run(t, through, nil); err != nil || seen.Load() != 1 {
 		t.Fatalf("after a stale route: %v, %d requests", err, seen.Load())

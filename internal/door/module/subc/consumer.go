@@ -130,11 +130,16 @@ func (c *Consumer) abandon(f Frame, why error) {
 // reading. An error from it, or the end of ctx, cancels the call; one last
 // record may then still be on its way into onData.
 func (c *Consumer) Stream(ctx context.Context, route Route, body []byte, onData func([]byte) error) ([]byte, error) {
+	return c.begin(ctx, route, body, onData)()
+}
+
+// begin sends a request, and returns what waits for the end of its call.
+func (c *Consumer) begin(ctx context.Context, route Route, body []byte, onData func([]byte) error) func() ([]byte, error) {
 	open := &call{route, onData, make(chan callEnd, 1)}
 	c.mu.Lock()
 	if err := errors.Join(c.lost, context.Cause(ctx)); err != nil {
 		c.mu.Unlock()
-		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+		return func() ([]byte, error) { return nil, fmt.Errorf("%w: %w", ErrNotSent, err) }
 	}
 	c.lastCorr++
 	request := Frame{Type: Request, Flags: Interactive, Route: route, Corr: c.lastCorr, Body: body}
@@ -144,9 +149,11 @@ func (c *Consumer) Stream(ctx context.Context, route Route, body []byte, onData 
 	if err := c.conn.Write(request); err != nil {
 		c.abandon(request, fmt.Errorf("send to the daemon: %w", err))
 	}
-	defer context.AfterFunc(ctx, func() { c.abandon(request, context.Cause(ctx)) })()
-	end := <-open.ended
-	return end.body, end.err
+	return func() ([]byte, error) {
+		defer context.AfterFunc(ctx, func() { c.abandon(request, context.Cause(ctx)) })()
+		end := <-open.ended
+		return end.body, end.err
+	}
 }
 
 // Call makes a call that has one reply.
@@ -154,24 +161,33 @@ func (c *Consumer) Call(ctx context.Context, route Route, body []byte) ([]byte, 
 	return c.Stream(ctx, route, body, nil)
 }
 
-// Catalog lists the modules that are registered with the daemon.
-func (c *Consumer) Catalog(ctx context.Context) (Catalog, error) {
+// AskCatalog asks which modules are registered with the daemon, and returns what
+// waits for the answer.
+func (c *Consumer) AskCatalog(ctx context.Context) func() (Catalog, error) {
 	return control[Catalog](ctx, c, Encode(Control{OpCatalogList}))
 }
 
 // Probe returns a module's present health.
 func (c *Consumer) Probe(ctx context.Context, moduleID string) (Health, error) {
-	return control[Health](ctx, c, Encode(Probe{OpHealthProbe, moduleID}))
+	return control[Health](ctx, c, Encode(Probe{OpHealthProbe, moduleID}))()
 }
 
 // Open makes one attempt at a route to a module's management surface. With a
 // nil consumer the module sees a direct caller.
 func (c *Consumer) Open(ctx context.Context, moduleID string, identity Identity, consumer *ConsumerIdentity) (Route, error) {
-	opened, err := control[Opened](ctx, c, Encode(Open{OpRouteOpen, Target{ManagementSurface, moduleID}, identity, consumer}))
-	if err == nil && opened.Channel == 0 {
-		err = errors.New("the daemon's answer to route.open names no route")
+	return c.AskRoute(ctx, moduleID, identity, consumer)()
+}
+
+// AskRoute is the first half of Open, and returns the second.
+func (c *Consumer) AskRoute(ctx context.Context, moduleID string, identity Identity, consumer *ConsumerIdentity) func() (Route, error) {
+	answer := control[Opened](ctx, c, Encode(Open{OpRouteOpen, Target{ManagementSurface, moduleID}, identity, consumer}))
+	return func() (Route, error) {
+		opened, err := answer()
+		if err == nil && opened.Channel == 0 {
+			err = errors.New("the daemon's answer to route.open names no route")
+		}
+		return Route{opened.Channel, opened.Epoch}, err
 	}
-	return Route{opened.Channel, opened.Epoch}, err
 }
 
 // CloseRoute ends one route and cancels its calls.
@@ -180,13 +196,15 @@ func (c *Consumer) CloseRoute(route Route) error {
 	return c.conn.Write(Frame{Type: Goodbye, Route: route})
 }
 
-func control[Reply any](ctx context.Context, c *Consumer, request []byte) (Reply, error) {
-	var reply Reply
-	body, err := c.Call(ctx, Route{}, request)
-	if err == nil {
-		err = json.Unmarshal(body, &reply)
+func control[Reply any](ctx context.Context, c *Consumer, request []byte) func() (Reply, error) {
+	answer := c.begin(ctx, Route{}, request, nil)
+	return func() (reply Reply, err error) {
+		body, err := answer()
+		if err == nil {
+			err = json.Unmarshal(body, &reply)
+		}
+		return reply, err
 	}
-	return reply, err
 }
 
 // ErrorCode returns the code of the *Error in err's chain, or "".
