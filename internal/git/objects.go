@@ -82,59 +82,6 @@ func (o *Objects) lines(prefix string, ids []tree.ID) (out []byte) {
 	return out
 }
 
-// Commit is a commit and its tree.
-type Commit struct{ ID, Tree tree.ID }
-
-// Commits lists, newest first, the commits that tips reach and known do not,
-// and the boundary: those of their parents that known reach. Tags are followed;
-// trees, blobs and IDs that the repository lacks are passed over.
-func (o *Objects) Commits(ctx context.Context, tips, known []tree.ID) (commits, boundary []Commit, err error) {
-	cmd := o.command(ctx, "rev-list", "--ignore-missing", "--boundary", "--format=%T", "--stdin")
-	out, err := run(cmd, "rev-list", bytes.NewReader(append(o.lines("", tips), o.lines("^", known)...)))
-	if err != nil {
-		return nil, nil, err
-	}
-	var commit Commit
-	list := &commits
-	for line := range bytes.Lines(out) {
-		text, isHead := strings.CutPrefix(strings.TrimSpace(string(line)), "commit ")
-		if isHead {
-			list = &commits
-			if text[0] == '-' {
-				text, list = text[1:], &boundary
-			}
-			commit.ID, err = o.format.Parse(text)
-		} else {
-			commit.Tree, err = o.format.Parse(text)
-			*list = append(*list, commit)
-		}
-		if err != nil {
-			return nil, nil, fmt.Errorf("git rev-list: %w", err)
-		}
-	}
-	return commits, boundary, nil
-}
-
-// Sides lists the commits that only left reaches, and those that only right does.
-func (o *Objects) Sides(ctx context.Context, left, right tree.ID) (onlyLeft, onlyRight []tree.ID, err error) {
-	out, err := run(o.command(ctx, "rev-list", "--left-right", o.format.Hex(left)+"..."+o.format.Hex(right)), "rev-list", nil)
-	if err != nil {
-		return nil, nil, err
-	}
-	for line := range strings.FieldsSeq(string(out)) {
-		id, err := o.format.Parse(line[1:])
-		switch {
-		case err != nil:
-			return nil, nil, fmt.Errorf("git rev-list: %w", err)
-		case line[0] == '<':
-			onlyLeft = append(onlyLeft, id)
-		default:
-			onlyRight = append(onlyRight, id)
-		}
-	}
-	return onlyLeft, onlyRight, nil
-}
-
 // Read calls each with the kind and content of every object, in order. The kind
 // is "" if the repository lacks the object. The content is valid during the call.
 func (o *Objects) Read(ctx context.Context, ids []tree.ID, each func(i int, kind string, content []byte) error) error {
@@ -170,19 +117,23 @@ type Size struct {
 // Sizes describes each object.
 func (o *Objects) Sizes(ctx context.Context, ids []tree.ID) ([]Size, error) {
 	sizes := make([]Size, len(ids))
-	const format = "--batch-check=%(objecttype) %(objectsize) %(objectsize:disk) %(deltabase)"
-	return sizes, o.ask(ctx, &o.sizer, format, ids, func(i int, fields []string) error {
-		if fields == nil {
-			return nil
+	return sizes, o.ask(ctx, &o.sizer, "--batch-check="+sizeFormat, ids, func(i int, fields []string) (err error) {
+		if fields != nil {
+			sizes[i], err = o.parseSize(fields)
 		}
-		s := &sizes[i]
-		s.Kind = fields[0]
-		var errs [3]error
-		s.Content, errs[0] = strconv.ParseInt(fields[1], 10, 64)
-		s.Stored, errs[1] = strconv.ParseInt(fields[2], 10, 64)
-		s.Base, errs[2] = o.format.Parse(fields[3])
-		return errors.Join(errs[:]...)
+		return err
 	})
+}
+
+const sizeFormat = "%(objecttype) %(objectsize) %(objectsize:disk) %(deltabase)"
+
+func (o *Objects) parseSize(fields []string) (Size, error) {
+	s := Size{Kind: fields[0]}
+	var errs [3]error
+	s.Content, errs[0] = strconv.ParseInt(fields[1], 10, 64)
+	s.Stored, errs[1] = strconv.ParseInt(fields[2], 10, 64)
+	s.Base, errs[2] = o.format.Parse(fields[3])
+	return s, errors.Join(errs[:]...)
 }
 
 // ask puts ids to a cat-file process and calls each with the fields of every
@@ -235,12 +186,15 @@ type batch struct {
 	stderr bytes.Buffer
 }
 
+// startBatch gives cmd a pipe as its input, unless it has one.
 func startBatch(cmd *exec.Cmd) (*batch, error) {
 	b := &batch{cmd: cmd}
 	cmd.Stderr = &b.stderr
-	in, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
+	if cmd.Stdin == nil {
+		var err error
+		if b.in, err = cmd.StdinPipe(); err != nil {
+			return nil, err
+		}
 	}
 	out, err := cmd.StdoutPipe()
 	if err != nil {
@@ -249,7 +203,7 @@ func startBatch(cmd *exec.Cmd) (*batch, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, &Error{Verb: "cat-file", Err: err}
 	}
-	b.in, b.out = in, bufio.NewReaderSize(out, 64<<10)
+	b.out = bufio.NewReaderSize(out, 64<<10)
 	return b, nil
 }
 

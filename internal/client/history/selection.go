@@ -216,49 +216,51 @@ func (s *selection) sized(ctx context.Context, nodes []node, admit func(git.Name
 			if err := s.absent(n); err != nil {
 				return err
 			}
-		case !admit(n.Named, sizes[i]):
+		case !s.takeIf(admit, n.Named, sizes[i]):
 			return nil
-		default:
-			n.Blob = sizes[i].Kind == "blob"
-			s.take(n.Named)
-			s.chosenBytes += sizes[i].Content
 		}
 	}
 	return nil
 }
 
-// Older commits are walked in groups that grow, so that little is read past the budget.
-const (
-	firstGroup = 16
-	maxGroup   = 1024
-)
+// maxWalked is the most commits whose trees are walked here. For more, git's own walk is quicker, although it
+// starts with work in proportion to the checkout.
+const maxWalked = 64
 
-// chooseOlder chooses what is below the trees, which are newest first, until the budget is spent.
-func (s *selection) chooseOlder(ctx context.Context, roots []tree.ID) error {
-	roots = slices.DeleteFunc(roots, func(id tree.ID) bool { return s.seen[id] != unseen })
-	exhausted := false
-	admit := func(object git.Named, size git.Size) bool {
-		exhausted = !s.charge(object, size)
-		return !exhausted
-	}
-	for size := firstGroup; len(roots) > 0 && !exhausted; size = min(2*size, maxGroup) {
-		s.markCovered()
-		group := make([]node, min(size, len(roots)))
-		for i := range group {
-			group[i] = node{git.Named{ID: roots[i]}, s.dir, i}
-		}
-		roots = roots[len(group):]
-		trees, blobs, err := s.walk(ctx, group)
-		if err != nil {
-			return err
-		}
-		found := append(trees, blobs...)
-		slices.SortStableFunc(found, func(a, b node) int { return cmp.Compare(a.rank, b.rank) })
-		if err := s.sized(ctx, found, admit); err != nil {
-			return err
+// chooseOlder chooses what is below the trees of a span's commits, which are newest first, until the budget is spent.
+func (s *selection) chooseOlder(ctx context.Context, span git.Span, roots []tree.ID) error {
+	var group []node
+	for i, id := range roots {
+		if s.seen[id] == unseen {
+			group = append(group, node{git.Named{ID: id}, s.dir, i})
 		}
 	}
-	return nil
+	if len(group) == 0 {
+		return nil
+	}
+	if s.markCovered(); len(group) > maxWalked {
+		return s.objects.Walk(ctx, span, func(object git.Named, size git.Size) bool {
+			return s.seen[object.ID] != unseen || s.takeIf(s.charge, object, size)
+		})
+	}
+	trees, blobs, err := s.walk(ctx, group)
+	if err != nil {
+		return err
+	}
+	found := append(trees, blobs...)
+	slices.SortStableFunc(found, func(a, b node) int { return cmp.Compare(a.rank, b.rank) })
+	return s.sized(ctx, found, s.charge)
+}
+
+// takeIf chooses an object if admit agrees, and reports whether it did.
+func (s *selection) takeIf(admit func(git.Named, git.Size) bool, object git.Named, size git.Size) bool {
+	if !admit(object, size) {
+		return false
+	}
+	object.Blob = size.Kind == "blob"
+	s.take(object)
+	s.chosenBytes += size.Content
+	return true
 }
 
 func (s *selection) markCovered() {

@@ -99,10 +99,11 @@ func (s *State) supply(ctx context.Context, update *wire.GitUpdate, dir *tree.Di
 func (s *selection) choose(ctx context.Context, fresh []tree.ID, held wire.GitHeld, headLacking bool, staged []wire.GitEntry) error {
 	// Starting git is most of what a commit costs, so the two processes run side by side.
 	var commits, boundary []git.Commit
+	span := git.Span{Tips: fresh, Known: held.Tips, Gaps: s.state.promisor}
 	var listing errgroup.Group
 	if len(fresh) > 0 {
 		listing.Go(func() (err error) {
-			commits, boundary, err = s.objects.Commits(ctx, fresh, held.Tips)
+			commits, boundary, err = s.objects.Commits(ctx, span)
 			return err
 		})
 	}
@@ -136,7 +137,7 @@ func (s *selection) choose(ctx context.Context, fresh []tree.ID, held wire.GitHe
 	if held.Partial {
 		s.addBases(treesOf(boundary))
 	}
-	return s.chooseOlder(ctx, treesOf(commits))
+	return s.chooseOlder(ctx, span, treesOf(commits))
 }
 
 func treesOf(commits []git.Commit) []tree.ID {

@@ -116,7 +116,7 @@ func (t *tagTracker) decide(ctx context.Context, f tree.Format, objects *git.Obj
 	if len(commits) == 0 {
 		return nil
 	}
-	beyond, _, err := objects.Commits(ctx, commits, []tree.ID{t.head})
+	beyond, _, err := objects.Commits(ctx, git.Span{Tips: commits, Known: []tree.ID{t.head}})
 	for _, commit := range beyond {
 		t.set([]tree.ID{commit.ID}, false)
 	}

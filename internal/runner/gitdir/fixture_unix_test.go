@@ -4,6 +4,7 @@ package gitdir
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -34,6 +35,8 @@ type fixture struct {
 	blobs blobs
 	// accepted is the commit that the client has stored.
 	accepted tree.ID
+	// budget is the history's, or zero for a large one.
+	budget int64
 }
 
 func newFixture(t *testing.T, files testrig.Files) *fixture {
@@ -82,7 +85,7 @@ func (f *fixture) capture() *history.State {
 	}))
 	dir, err := tree.Patch(tree.SHA1, nil, changes)
 	testrig.Check(f.t, err)
-	state, err := f.tracker.Capture(f.t.Context(), history.Input{Tree: dir, Budget: 1 << 30})
+	state, err := f.tracker.Capture(f.t.Context(), history.Input{Tree: dir, Budget: cmp.Or(f.budget, 1<<30)})
 	testrig.Check(f.t, err)
 	f.root = history.Root{Path: f.Dir, Repository: f.Path(".git"), Tree: dir, Repos: []*history.State{state}, Accepted: f.accepted}
 	return state
