@@ -29,7 +29,7 @@ func diff(dir string, from, to *Dir, yield func(Change) bool) bool {
 	}
 	type pair struct{ old, current *Entry }
 	later := make([]pair, 0, 32)
-	for old, current := range differing(from, to) {
+	for old, current := range Differing(from, to) {
 		switch {
 		case current != nil:
 			later = append(later, pair{old, current})
@@ -58,9 +58,9 @@ func diff(dir string, from, to *Dir, yield func(Change) bool) bool {
 	return true
 }
 
-// differing pairs the entries of two directories and yields the pairs that are
+// Differing pairs the entries of two directories and yields the pairs that are
 // not equal, with nil for a missing side. A file never pairs with a directory.
-func differing(from, to *Dir) iter.Seq2[*Entry, *Entry] {
+func Differing(from, to *Dir) iter.Seq2[*Entry, *Entry] {
 	return func(yield func(*Entry, *Entry) bool) {
 		a, b := from.entries(), to.entries()
 		for len(a) > 0 || len(b) > 0 {

@@ -29,7 +29,7 @@ func (v *visit) updateBase(base *Dir) error {
 			}
 			n.baseRules = string(text)
 		}
-		for old, current := range differing(n.base, base) {
+		for old, current := range Differing(n.base, base) {
 			if old == nil {
 				old = current
 			}

@@ -67,7 +67,8 @@ func (o *newObjects) gather(repo *repository, c *change) error {
 		case !ok || i < len(c.bases) && entry.Dir != nil:
 			return fmt.Errorf("the client named %q, which its snapshot lacks", path)
 		case i >= len(c.bases):
-			o.reuse(&entry)
+			before, _ := c.before.Lookup(path)
+			o.reuse(&entry, before.Dir)
 		default:
 			if o.bases[entry.ID] = true; !o.listed[entry.ID] { // even if another pack has it
 				o.listed[entry.ID] = true
@@ -76,7 +77,7 @@ func (o *newObjects) gather(repo *repository, c *change) error {
 		}
 	}
 	if !slices.Contains(c.reuse, "") {
-		c.state.walkIndex(func(_ []byte, file *tree.Entry) { o.reuse(file) }, func(*wire.GitEntry) {}, repo.isWhole)
+		c.state.walkIndex(func(_ []byte, file *tree.Entry) { o.reuse(file, nil) }, func(*wire.GitEntry) {}, repo.isWhole)
 	}
 	return nil
 }
@@ -86,8 +87,9 @@ func (o *newObjects) addBlob(file *tree.Entry) {
 }
 
 // reuse takes an entry of the snapshot and all that is below it. That a tree is
-// in some pack proves nothing, since the budget may have cut it off.
-func (o *newObjects) reuse(entry *tree.Entry) {
+// in some pack proves nothing, since the budget may have cut it off. before is
+// what an earlier snapshot had there, or nil.
+func (o *newObjects) reuse(entry *tree.Entry, before *tree.Dir) {
 	if entry.Dir == nil {
 		if o.claim(entry.ID) {
 			o.addBlob(entry)
@@ -100,8 +102,17 @@ func (o *newObjects) reuse(entry *tree.Entry) {
 	if o.whole = append(o.whole, entry.ID); o.claim(entry.ID) {
 		o.trees = append(o.trees, entry.Dir)
 	}
-	for i := range entry.Dir.Entries {
-		o.reuse(&entry.Dir.Entries[i])
+	if before != nil && !o.repo.isWhole(before.ID) {
+		before = nil
+	}
+	for old, current := range tree.Differing(before, entry.Dir) {
+		switch {
+		case current == nil:
+		case old == nil:
+			o.reuse(current, nil)
+		default:
+			o.reuse(current, old.Dir)
+		}
 	}
 }
 

@@ -41,7 +41,9 @@ type incoming struct {
 
 // change is a new state with what came for it.
 type change struct {
-	state   *state
+	state *state
+	// before is the snapshot that the last state came with, or nil.
+	before  *tree.Dir
 	gain    wire.GitGain
 	reuse   []string
 	bases   []string
@@ -149,7 +151,7 @@ func (r *Reception) apply(update wire.GitUpdate) error {
 		GitRepo: offered, serial: update.Serial, partial: update.Gain.Partial, head: update.Head, files: update.Files.Apply(base.files),
 		refs: update.Refs.Apply(base.refs), exceptions: update.Index.Apply(base.exceptions),
 	}
-	r.last = &change{state: next, gain: update.Gain, reuse: update.Reuse, bases: update.Bases, objects: update.Objects}
+	r.last = &change{state: next, before: base.dir, gain: update.Gain, reuse: update.Reuse, bases: update.Bases, objects: update.Objects}
 	in.checkout.states[update.Repo], in.changes = next, append(in.changes, r.last)
 	return nil
 }
