@@ -23,10 +23,6 @@ import (
 // acceptAfter is how long a job may take to reach its start and still have one sync store both that and its acceptance.
 const acceptAfter = 10 * time.Millisecond
 
-// answerLead is the answer's head start over the building of the next sandbox, which would take the cores that
-// ssh needs to deliver it.
-const answerLead = 4 * time.Millisecond
-
 // execution is the work for one job from the end of its upload on.
 type execution struct {
 	r *Runner
@@ -60,7 +56,7 @@ func (r *Runner) execute(j *job, pinned *workspace.Pinned) {
 		r.sandboxes.Prepare(spec)
 	default:
 		if x.watch(process) {
-			time.Sleep(answerLead)
+			time.Sleep(supervisor.AnswerLead)
 			r.sandboxes.Prepare(spec)
 		}
 	}

@@ -25,6 +25,9 @@ const (
 	// lastWords bounds how long processes that the command left behind may go on while they hold its output open,
 	// as the reader of a process substitution does.
 	lastWords = 500 * time.Millisecond
+	// AnswerLead is the head start that a job's answer has over the work that follows it, which would take the cores
+	// that ssh needs to deliver it.
+	AnswerLead = 4 * time.Millisecond
 	// sealRetry is the pause between attempts to store a status that neither the disk nor a runner has taken.
 	sealRetry = 5 * time.Second
 	// memoryInterval is the shortest time between two looks at a job's memory.
@@ -282,6 +285,7 @@ func (j *job) leave(control *wire.Conn) error {
 	if control != nil {
 		_ = control.Close()
 	}
+	time.Sleep(AnswerLead)
 	_ = fault.At("job-sync:before")
 	return errors.Join(j.log.Sync(), j.log.Close())
 }
