@@ -25,7 +25,7 @@ func (m *motor) useDaemon() {
 		_, port, err := net.SplitHostPort(map[string]string{nearHost: w.Server.Addr, farHost: m.far.Addr}[host])
 		testrig.Check(m.t, err)
 		w.Client.Write(testrig.Files{".ssh/port": "Port " + port + "\n"})
-		cortex.StartModule(`"admit_direct_exec": true`)
+		cortex.StartModule(`"admit_direct_exec": true, "network_routing": true`)
 		cortex.AwaitHealth("")
 	}
 }
@@ -57,26 +57,43 @@ func (m *motor) useMCP() {
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "bench"}, nil).Connect(m.t.ctx, transport, nil)
 	testrig.Check(m.t, err)
 	m.t.Cleanup(func() { _ = session.Close() })
-	m.run = func(j job, stdout io.Writer) {
-		result, err := session.CallTool(m.t.ctx, &mcp.CallToolParams{Name: "run", Arguments: struct {
-			Host        string `json:"host"`
-			Cwd         string `json:"cwd"`
-			Command     string `json:"command"`
-			WaitSeconds int    `json:"wait_seconds"`
-		}{j.host, j.dir, j.script, 600}})
+	m.callTool = func(name string, arguments toolArguments) (reply toolReply) {
+		result, err := session.CallTool(m.t.ctx, &mcp.CallToolParams{Name: name, Arguments: arguments})
 		testrig.Check(m.t, err)
 		text, err := json.Marshal(result.StructuredContent)
 		testrig.Check(m.t, err)
-		var reply struct {
-			ExitStatus *int   `json:"exit_status"`
-			Output     string `json:"output"`
-		}
-		if json.Unmarshal(text, &reply) != nil || reply.ExitStatus == nil || *reply.ExitStatus != 0 {
+		if json.Unmarshal(text, &reply) != nil || result.IsError || name == "run" && (reply.ExitStatus == nil || *reply.ExitStatus != 0) {
 			whole, _ := json.Marshal(result)
 			m.t.Fatalf("the tool call failed: %s", whole)
 		}
+		return reply
+	}
+	m.run = func(j job, stdout io.Writer) {
+		reply := m.callTool("run", toolArguments{Host: j.host, Cwd: j.dir, Command: j.script, WaitSeconds: 600})
 		if stdout != nil {
 			_, _ = io.WriteString(stdout, reply.Output)
 		}
 	}
+}
+
+// toolArguments are those of every tool.
+type toolArguments struct {
+	Host           string            `json:"host,omitempty"`
+	JobID          string            `json:"job_id,omitempty"`
+	Cwd            string            `json:"cwd,omitempty"`
+	Command        string            `json:"command,omitempty"`
+	WaitSeconds    int               `json:"wait_seconds,omitempty"`
+	Env            map[string]string `json:"env,omitempty"`
+	TimeoutSeconds int               `json:"timeout_seconds,omitempty"`
+	VCPUs          int               `json:"vcpus,omitempty"`
+	Memory         string            `json:"memory,omitempty"`
+	Net            bool              `json:"net,omitempty"`
+	Return         []string          `json:"return,omitempty"`
+	Include        []string          `json:"include,omitempty"`
+	Siblings       []string          `json:"siblings,omitempty"`
+}
+
+type toolReply struct {
+	ExitStatus *int   `json:"exit_status"`
+	Output     string `json:"output"`
 }

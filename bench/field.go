@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -24,6 +25,17 @@ const farRoundTrip = 40 * time.Millisecond
 
 // rest comes before each timed run, so that no contender pays for the clean-up of the one before it.
 const rest = 30 * time.Millisecond
+
+// pause is the rest. It first has the disk empty its own cache, by syncing one byte: else the next contender that syncs
+// anything waits for all that the last one wrote, which for git on the large checkout is three indexes of 8 MB.
+// Nobody's files leave the kernel's cache for that.
+func (b *bench) pause() {
+	if b.flush {
+		_, err := b.flusher.WriteAt([]byte{0}, 0)
+		testrig.Check(b.t, errors.Join(err, b.flusher.Sync()))
+	}
+	time.Sleep(rest)
+}
 
 // job is a script to run on host from the checkout at dir.
 type job struct{ host, dir, script string }
@@ -101,14 +113,14 @@ func (f *field) contenders() []contender { return f.against(f.scripts.rsync(), f
 type samples [][]time.Duration
 
 // round times each contender once, starting with another in each round. before runs ahead of each, untimed.
-func (s *samples) round(contenders []contender, j job, stdout io.Writer, before func()) {
+func (b *bench) round(s *samples, contenders []contender, j job, stdout io.Writer, before func()) {
 	if *s == nil {
 		*s = make(samples, len(contenders))
 	}
 	first := len((*s)[0])
 	for turn := range contenders {
 		i := (first + turn) % len(contenders)
-		time.Sleep(rest)
+		b.pause()
 		if before != nil {
 			before()
 		}

@@ -74,7 +74,7 @@ func (b *bench) output() {
 			var times samples
 			for range b.roundsOr(1) {
 				var got byteCounter
-				times.round(contenders, job{host, f.motors[0].world.Dir, script}, &got, nil)
+				b.round(&times, contenders, job{host, f.motors[0].world.Dir, script}, &got, nil)
 				if want := len(contenders) * pieces * size; int(got) != want {
 					b.t.Fatalf("the contenders printed %d bytes, not %d", got, want)
 				}
@@ -106,7 +106,7 @@ func buildLog(n int) string {
 func (b *bench) atMostTwice(title, door string, pair []contender, j job, rounds int) {
 	var times samples
 	for range b.roundsOr(rounds) {
-		times.round(pair, j, nil, nil)
+		b.round(&times, pair, j, nil, nil)
 	}
 	ours, theirs := median(times[0]), median(times[1])
 	ratio := float64(ours) / float64(theirs)

@@ -21,7 +21,7 @@ type settings struct {
 	rows, sizes, doors, links []string
 	rounds, jobs, outputMiB   int
 	cache, binary             string
-	strict                    bool
+	strict, flush             bool
 }
 
 // bench is one run of the benchmark.
@@ -30,7 +30,8 @@ type bench struct {
 	t       *scope
 	report  *report
 	corpora map[string]*corpus
-	shared  *field // for the rows that may share a warm runner
+	flusher *os.File // see pause
+	shared  *field   // for the rows that may share a warm runner
 }
 
 func main() {
@@ -53,8 +54,11 @@ func main() {
 }
 
 func (b *bench) run() {
+	var err error
+	b.flusher, err = os.Create(filepath.Join(testrig.TempDir(b.t), "flush"))
+	testrig.Check(b.t, err)
+	defer b.flusher.Close()
 	if b.binary == "" {
-		var err error
 		b.binary, err = world.Build(testrig.TempDir(b.t), world.Variant{})
 		testrig.Check(b.t, err)
 		if slices.Contains(b.doors, mcpDoor) {
@@ -94,6 +98,7 @@ func parseFlags() settings {
 		return err
 	})
 	flag.BoolVar(&s.strict, "strict", false, "exit 1 if a target is missed")
+	flag.BoolVar(&s.flush, "flush", true, "have the disk empty its write cache before each timed run")
 	flag.Parse()
 	if flag.NArg() > 0 || s.rounds < 0 || s.jobs < 1 || s.outputMiB < 1 {
 		flag.Usage()

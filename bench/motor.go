@@ -29,6 +29,8 @@ type motor struct {
 	host string // of the link in use; empty while the client is stopped
 	// config is what the door itself needs in the client's config, with a comma after it.
 	config string
+	// callTool is set for MCP.
+	callTool func(name string, arguments toolArguments) toolReply
 }
 
 func (b *bench) newMotor(door string) *motor {
@@ -65,11 +67,15 @@ func (m *motor) configure(members string) {
 	m.host = ""
 }
 
-// commandLine starts the binary itself, without the rig's mark, which would add a program's start to the time.
+// command is the binary itself, without the rig's mark, which would add a program's start to the time.
+func (m *motor) command(dir string, args ...string) *exec.Cmd {
+	cmd := exec.Command(m.world.Binary, args...)
+	cmd.Dir, cmd.Env = dir, m.world.Client.Env
+	return cmd
+}
+
 func (m *motor) commandLine(j job, stdout io.Writer) {
-	cmd := exec.Command(m.world.Binary, "run", "--", j.script)
-	cmd.Dir, cmd.Env = j.dir, m.world.Client.Env
-	runCommand(m.t, cmd, stdout)
+	runCommand(m.t, m.command(j.dir, "run", "--", j.script), stdout)
 }
 
 // memory returns the resident size of the processes in these roles.

@@ -15,8 +15,12 @@ const (
 	missed = "**no**"
 )
 
-// report holds the lines of the two tables, as cells. It logs each as it comes.
-type report struct{ races, limits [][]string }
+// report holds the lines of the tables, as cells. It logs each as it comes.
+type report struct {
+	races, limits, uses [][]string
+	// doors are the columns of uses.
+	doors []string
+}
 
 // addRace adds a line for each motor among the contenders, against the fastest of the others.
 func (r *report) addRace(title, host string, contenders []contender, times samples, want float64) {
@@ -63,6 +67,18 @@ func (r *report) addLimit(title, door, measured, want string, ok bool) {
 	log.Print(tableLine(cells))
 }
 
+// addUse adds a line with a time for each door, or zero where the door has no such use.
+func (r *report) addUse(title, checkout, host string, doors []string, times []time.Duration) {
+	cells := []string{title, checkout, host}
+	for _, took := range times {
+		if cells = append(cells, ""); took > 0 {
+			cells[len(cells)-1] = milliseconds(took)
+		}
+	}
+	r.uses, r.doors = append(r.uses, cells), doors
+	log.Print(tableLine(cells))
+}
+
 func (r *report) missed() bool {
 	return slices.ContainsFunc(slices.Concat(r.races, r.limits), func(cells []string) bool { return cells[len(cells)-1] == missed })
 }
@@ -70,6 +86,7 @@ func (r *report) missed() bool {
 func (r *report) print(w io.Writer) {
 	printTable(w, "| Case | Link | Door | motor, ms | Baselines, ms | Ratio | Target | Met |\n|---|---|---|--:|---|--:|--:|---|", r.races)
 	printTable(w, "| Also | Door | Measured | Target | Met |\n|---|---|---|---|---|", r.limits)
+	printTable(w, "| Use | Checkout | Link | "+strings.Join(r.doors, ", ms | ")+", ms |\n|---|---|---|"+strings.Repeat("--:|", len(r.doors)), r.uses)
 }
 
 func printTable(w io.Writer, head string, lines [][]string) {

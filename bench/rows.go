@@ -25,6 +25,7 @@ func allRows() []row {
 		{"scan", (*bench).scan},
 		{"worktree", (*bench).secondWorktree},
 		{"cold", (*bench).cold},
+		{"verbs", (*bench).verbs},
 		{"output", (*bench).output},
 		{"startup", (*bench).startup},
 		{"retained", (*bench).retained},
@@ -70,7 +71,7 @@ func (b *bench) race(title string, c *corpus, want targets, rounds int, change f
 		f.awaitIdle()
 		var times samples
 		for range b.roundsOr(rounds) {
-			times.round(contenders, job{host, c.Dir, "true"}, nil, change)
+			b.round(&times, contenders, job{host, c.Dir, "true"}, nil, change)
 		}
 		verify(contenders[:len(f.motors)], host, c)
 		b.report.addRace(fmt.Sprintf(title, c.name), host, contenders, times, want[c.name].on(host))
@@ -150,7 +151,7 @@ func (b *bench) firstRuns(title string, want targets, next func(c *corpus, host 
 				f, c := next(base, host)
 				contenders = f.contenders()
 				// Each starts with a quiet disk, not behind the writes of the one before.
-				times.round(contenders, job{host, c.Dir, "true"}, nil, func() {
+				b.round(&times, contenders, job{host, c.Dir, "true"}, nil, func() {
 					f.awaitIdle()
 					testrig.Check(b.t, exec.Command("sync").Run())
 				})
