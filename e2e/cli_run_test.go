@@ -64,6 +64,10 @@ func TestRunOptions(t *testing.T) {
 	test("one word is shell source", func(_ *testing.T, w *world.World) {
 		w.Motor("run", "--", "echo t* | tr a-z A-Z").OK().Prints("TOP\n")
 	})
+	test("a likely slip gets a hint", func(_ *testing.T, w *world.World) {
+		w.Motor("run", "--", "A=1", "env").Expect(127).Says("exact argument list", "--env")
+		w.Motor("run", "--", "bash").OK().Says("run -t -- bash")
+	})
 	test("the job starts where the caller is and sees the whole checkout", func(_ *testing.T, w *world.World) {
 		want := w.Path("crates/a") + "\nown\ntop\n"
 		w.In(w.Path("crates/a")).Run("pwd; cat own ../../top").OK().Prints(want)
@@ -231,6 +235,9 @@ func TestUsage(t *testing.T) {
 		"run --detach -i -- true":               "cannot be used together",
 		"run --json -- true":                    "--json goes with --dry-run",
 		"run --secret-file README -- true":      "cannot create secret file",
+		"run -e A=1 -- true":                    "did you mean --env?",
+		"help rnu":                              "did you mean run?",
+		"attach " + job + " --host box":         "needs no --host",
 		"rnu -- true":                           `unknown command "rnu"; did you mean run?`,
 		"--timout 5 run -- true":                "did you mean --timeout?",
 		"service sotp":                          "did you mean stop?",
@@ -255,6 +262,7 @@ func TestUsage(t *testing.T) {
 		cliContains(t, w.Motor(args...).OK().Stdout, "attach", "Examples:")
 	}
 	cliContains(t, w.Motor("run", "-h").OK().Stdout, "--result-file PATH", "204")
+	w.Motor("help", "run").OK().Prints(w.Motor("run", "-h").Stdout)
 	w.Motor("--nonsense").Expect(1)
 	cliEqual(t, "the number of processes left", len(w.Processes()), 0)
 }

@@ -27,7 +27,9 @@ func (j *jobArgs) addTo(cmd *cobra.Command) {
 	cmd.ValidArgsFunction = completeJobs
 	stray := usagef("%s accepts only JOB_ID and its own options; a secret goes in a file or on stdin", cmd.Name())
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedName() == "host" {
+			return usagef("%s needs no --host: it finds the job by its ID", cmd.Name())
+		} else if ok {
 			return usagef("%v%s", stray, optionHint(cmd, unknown.GetSpecifiedName()))
 		}
 		if _, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {

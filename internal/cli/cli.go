@@ -75,6 +75,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(flagError)
 	root.SetUsageFunc(a.printUsage)
 	root.CompletionOptions.DisableDefaultCmd = true
+	root.SetHelpCommand(helpCommand())
 	root.AddCommand(
 		a.runCommand(), a.attachCommand(), a.cancelCommand(), a.fetchCommand(), a.psCommand(),
 		a.prepareCommand(), a.dropCommand(), a.drainCommand(false), a.drainCommand(true),

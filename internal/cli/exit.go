@@ -80,7 +80,7 @@ func unknown(what, jobID string) ending {
 		return endf(exitUnknown, "%s; the job ID was never received", what)
 	}
 	return endf(exitUnknown, "%s. job_id=%s; the job may still be running until it ends or reaches its timeout; "+
-		"follow it with `ck-motor attach %[2]s`", what, jobID)
+		"follow it with `ck-motor attach %[2]s`, or stop it with `ck-motor cancel %[2]s`", what, jobID)
 }
 
 // aboutJob is the ending of a failed request about an existing job. It is a refusal only if the door said no:

@@ -76,7 +76,11 @@ func (a *app) run(cmd *cobra.Command, o *runOptions) error {
 	if o.watch {
 		return s.watch(ctx, o.request)
 	}
-	return s.submit(ctx, o.request)
+	end := s.submit(ctx, o.request)
+	if hint := o.hint(end.status); hint != "" {
+		a.console.say(hint)
+	}
+	return end
 }
 
 // submit runs one job and returns its ending.

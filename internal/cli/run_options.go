@@ -19,6 +19,8 @@ type runOptions struct {
 	net, tty               bool
 	watch, dryRun, json    bool
 	forwards               []portPair
+	// words are those after "--".
+	words []string
 }
 
 func (o *runOptions) addFlags(cmd *cobra.Command) {
@@ -81,6 +83,7 @@ func (o *runOptions) parse(cmd *cobra.Command, words []string) error {
 		return nil
 	}
 	var err error
+	o.words = words
 	o.request.Job.Command, err = commandSource(words, cmd.ArgsLenAtDash() == 0)
 	return err
 }
@@ -110,6 +113,18 @@ func commandSource(words []string, afterDashes bool) (string, error) {
 		return words[0], nil
 	}
 	return shell.Join(words...), nil
+}
+
+// hint explains an exit status that is likely to come of a slip in the command line, or is empty.
+func (o *runOptions) hint(status int) string {
+	const notFound = 127
+	switch first := o.words[0]; {
+	case status == notFound && len(o.words) > 1 && strings.ContainsAny(first, "= |&;$"):
+		return "several words after -- are an exact argument list; for shell syntax quote them all as one word, and set variables with --env"
+	case status == 0 && len(o.words) == 1 && !o.tty && !o.request.Job.Stdin && slices.Contains([]string{"bash", "sh", "zsh", "fish"}, first):
+		return "the job's stdin is empty; for a shell to type in, use `ck-motor run -t -- " + first + "`"
+	}
+	return ""
 }
 
 // checkCarried refuses, by name, an option that the route cannot carry.

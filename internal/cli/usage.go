@@ -45,6 +45,28 @@ func (a *app) printUsage(cmd *cobra.Command) error {
 	return err
 }
 
+// helpCommand stands in for cobra's, which takes a word that it does not know for an argument of the root.
+func helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "help [COMMAND]",
+		Short: "Describe a command",
+		ValidArgsFunction: func(cmd *cobra.Command, _ []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+			return names(cmd.Root()), cobra.ShellCompDirectiveNoFileComp
+		},
+		RunE: func(cmd *cobra.Command, words []string) error {
+			topic, rest, err := cmd.Root().Find(words)
+			if err == nil && topic.HasSubCommands() {
+				err = topic.ValidateArgs(rest)
+			}
+			if err != nil {
+				return err
+			}
+			topic.InitDefaultHelpFlag()
+			return topic.Help()
+		},
+	}
+}
+
 func useLine(cmd *cobra.Command) string {
 	_, arguments, _ := strings.Cut(cmd.Use, " ")
 	return strings.TrimSpace(cmd.CommandPath() + " " + arguments)
@@ -101,5 +123,8 @@ func optionHint(cmd *cobra.Command, typed string) string {
 	}
 	var known []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
+	if i := slices.IndexFunc(known, func(name string) bool { return name[:1] == typed }); i >= 0 {
+		typed = known[i]
+	}
 	return suggest.Hint(typed, "--", known)
 }
