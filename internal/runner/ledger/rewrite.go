@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"time"
 
@@ -65,6 +66,12 @@ func (l *Ledger) beginExpiry(now time.Time) (finish func() error, err error) {
 		err = next.add(kept, &from)
 	}
 	return func() error {
+		// Freeing the old file's blocks takes long, and falls to whoever lets go of it last.
+		if runtime.GOOS != "windows" {
+			if old, err := os.Open(l.path); err == nil {
+				defer old.Close()
+			}
+		}
 		l.syncing.Lock()
 		defer l.syncing.Unlock()
 		l.mu.Lock()
