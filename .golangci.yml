@@ -2,6 +2,8 @@ version: "2"
 
 run:
   timeout: 10m
+  # These only add tests. "faults" replaces a file, so .ci/run lints it apart.
+  build-tags: [aft, measure, release]
 
 linters:
   default: standard

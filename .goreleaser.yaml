@@ -8,7 +8,7 @@ env:
 before:
   hooks:
     - mkdir -p .tools/completions
-    - sh -c 'for shell in bash zsh fish; do go run ./cmd/ck-motor completion $shell >.tools/completions/ck-motor.$shell || exit; done'
+    - sh -c 'for shell in bash zsh fish; do go run -trimpath ./cmd/ck-motor completion $shell >.tools/completions/ck-motor.$shell || exit; done'
 
 builds:
   - &client

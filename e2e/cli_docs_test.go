@@ -17,13 +17,30 @@ import (
 	"github.com/cortexkit/ck-motor/internal/testrig/world"
 )
 
-// A docBlock is a fenced block of a page. The line above an sh block may mark it:
-//
-//	<!-- not run: REASON -->   its syntax and its ck-motor options are checked, but it is not run
-//	<!-- run in a clone -->    it runs at the root of a fresh clone of motor, not in the sample project
+// A docMark is the line above an sh block, if that says how the block is run. Without one it runs in the sample project.
+type docMark string
+
+const (
+	// docInClone runs at the root of a fresh clone of motor.
+	docInClone docMark = "<!-- run in a clone -->"
+	// A test of its own runs the blocks with each of these.
+	docUntilInterrupted docMark = "<!-- run until interrupted -->"
+	docWithDaemon       docMark = "<!-- run with the daemon -->"
+	docWithPool         docMark = "<!-- run with a pool -->"
+	docWithRelease      docMark = "<!-- run with a release -->"
+	docWithWindows      docMark = "<!-- run with Windows -->"
+	// docNotRun starts a mark that gives a reason. Only the block's syntax and its ck-motor options are checked.
+	docNotRun = "<!-- not run: "
+)
+
+// docPatience bounds a page's commands, which may compile Go's library.
+const docPatience = 10 * time.Minute
+
+// A docBlock is a fenced block of a page.
 type docBlock struct {
-	line                 int
-	language, mark, text string
+	line           int
+	language, text string
+	mark           docMark
 }
 
 func docBlocks(page string) []docBlock {
@@ -34,7 +51,7 @@ func docBlocks(page string) []docBlock {
 		language, fence := strings.CutPrefix(strings.TrimSpace(line), "```")
 		switch {
 		case fence && open == nil:
-			open, indent = &docBlock{line: i + 1, language: language, mark: above}, line[:strings.Index(line, "`")]
+			open, indent = &docBlock{line: i + 1, language: language, mark: docMark(above)}, line[:strings.Index(line, "`")]
 		case fence:
 			blocks, open, above = append(blocks, *open), nil, ""
 		case open != nil:
@@ -57,6 +74,51 @@ func docPages(t *testing.T) map[string][]docBlock {
 		}
 	}
 	return pages
+}
+
+// docScripts returns the blocks with a mark, in the order of the pages' names.
+func docScripts(t *testing.T, mark docMark) (scripts []string) {
+	t.Helper()
+	pages := docPages(t)
+	for _, page := range slices.Sorted(maps.Keys(pages)) {
+		for _, block := range pages[page] {
+			if block.mark == mark {
+				scripts = append(scripts, block.text)
+			}
+		}
+	}
+	if scripts == nil {
+		t.Fatalf("no block has the mark %s", mark)
+	}
+	return scripts
+}
+
+// docLines is docScripts line by line, for a test that knows what to do with exactly so many.
+func docLines(t *testing.T, mark docMark, want int) []string {
+	t.Helper()
+	lines := slices.Collect(strings.Lines(strings.Join(docScripts(t, mark), "")))
+	if len(lines) != want {
+		t.Fatalf("the test knows %d commands with the mark %s, and there are %q", want, mark, lines)
+	}
+	return lines
+}
+
+// docReplace puts the test's own values in place of a page's examples, given in pairs.
+func docReplace(t *testing.T, text string, pairs ...string) string {
+	t.Helper()
+	for pair := range slices.Chunk(pairs, 2) {
+		if !strings.Contains(text, pair[0]) {
+			t.Fatalf("there is no %q in:\n%s", pair[0], text)
+		}
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+// docStart runs commands as a user would, in the world's checkout, until one fails.
+func docStart(w *world.World, script string, env ...string) *world.Call {
+	cmd := w.Client.Command("bash", "-e", "-o", "pipefail", "-c", script)
+	cmd.Dir, cmd.Env = w.Dir, append(cmd.Env, env...)
+	return w.Launch(cmd)
 }
 
 // docProject is the checkout that the pages' commands expect to be in.
@@ -82,6 +144,17 @@ func TestEveryCommandInTheDocsRuns(t *testing.T) {
 	clone := filepath.Join(testrig.TempDir(t), "ck-motor")
 	shared.Git("clone", "-q", "--config", "advice.detachedHead=false", "file://"+cliSource(t), clone)
 
+	fresh := func(t *testing.T) *world.World {
+		w := shared.For(t)
+		w.Git("reset", "-q", "--hard", "sample")
+		w.Git("clean", "-qfdx")
+		w.Write(testrig.Files{"fixture.db": "rows\n", ".env": "SECRET=1\n"})
+		w.Configure("")
+		w.ConfigureRunner("")
+		return w
+	}
+	t.Run("until interrupted", func(t *testing.T) { docInterrupted(t, fresh(t)) })
+
 	pages := docPages(t)
 	// A page that drops the workspace goes last, since the next would have to compile Go's library again.
 	drops := func(page string) int { return strings.Count(fmt.Sprint(pages[page]), "ck-motor drop") }
@@ -93,10 +166,13 @@ func TestEveryCommandInTheDocsRuns(t *testing.T) {
 			switch {
 			case block.language == "jsonc":
 				docLoad(t, where, block.text)
-			case block.language == "sh" && strings.HasPrefix(block.mark, "<!-- not run: "):
+			case block.language == "sh" && strings.HasPrefix(string(block.mark), docNotRun):
 				docParse(t, shared, where, block.text)
-			case block.language == "sh" && block.mark == "<!-- run in a clone -->":
+			case block.language == "sh" && block.mark == docInClone:
 				fmt.Fprintf(&script, "echo '== %s' >&2\npushd %s >/dev/null\n%spopd >/dev/null\n", where, clone, block.text)
+			case slices.Contains([]docMark{docUntilInterrupted, docWithDaemon, docWithPool, docWithRelease, docWithWindows}, block.mark):
+			case strings.HasPrefix(string(block.mark), "<!--"):
+				t.Errorf("%s: no test knows the mark %s", where, block.mark)
 			case block.language == "sh":
 				fmt.Fprintf(&script, "echo '== %s' >&2\n%s", where, block.text)
 			case block.language == "" || block.language == "bash" || block.language == "shell" || block.language == "console":
@@ -107,17 +183,8 @@ func TestEveryCommandInTheDocsRuns(t *testing.T) {
 			continue
 		}
 		t.Run(page, func(t *testing.T) {
-			w := shared.For(t)
-			w.Git("reset", "-q", "--hard", "sample")
-			w.Git("clean", "-qfdx")
-			w.Write(testrig.Files{"fixture.db": "rows\n", ".env": "SECRET=1\n"})
-			w.Configure("")
-			w.ConfigureRunner("")
-			cmd := w.Client.Command("bash", "-e", "-o", "pipefail", "-c", script.String())
-			cmd.Dir = w.Dir
-			cmd.Env = append(cmd.Env, "PATH="+w.Client.Getenv("PATH")+":"+goEnv[0]+"/bin",
-				"GOCACHE="+goEnv[1], "GOMODCACHE="+goEnv[2], "GOPROXY=off", "CGO_ENABLED=0")
-			w.Launch(cmd).WaitFor(10 * time.Minute).OK()
+			docStart(fresh(t), script.String(), "PATH="+shared.Client.Getenv("PATH")+":"+goEnv[0]+"/bin",
+				"GOCACHE="+goEnv[1], "GOMODCACHE="+goEnv[2], "GOPROXY=off", "CGO_ENABLED=0").WaitFor(docPatience).OK()
 		})
 	}
 }

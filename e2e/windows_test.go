@@ -61,6 +61,7 @@ func TestWindows(t *testing.T) {
 	}{
 		{"consent", windowsConsent},
 		{"a test binary on a dirty checkout", windowsDirtyCheckout},
+		{"the guide's commands", windowsGuide},
 		{"statuses", windowsStatuses},
 		{"Git Bash", windowsGitBash},
 		{"the wrong platform", windowsWrongPlatform},
@@ -104,6 +105,10 @@ func windowsDirtyCheckout(c windowsCase) {
 	if sent := c.m.link.Stats().Up; sent > 4<<10 || r.Terminal.TreeHash == nil || *r.Terminal.TreeHash != c.w.TreeHash() {
 		c.Errorf("one edit took %d bytes, and gave %s", sent, r.File)
 	}
+}
+
+func windowsGuide(c windowsCase) {
+	docStart(c.w, strings.Join(docScripts(c.T, docWithWindows), "")).Wait().OK()
 }
 
 func windowsStatuses(c windowsCase) {
