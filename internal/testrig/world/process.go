@@ -76,13 +76,23 @@ func (w *World) Processes(roles ...Role) []testrig.Process {
 }
 
 // Kill sends SIGKILL to the processes that have one of the roles, waits until they are gone, and counts them.
+// With a runner it also waits for the ssh of each of its sessions to end: a job that went down a link whose death had
+// yet to be noticed would be refused.
 func (w *World) Kill(role Role, more ...Role) int {
 	w.t.Helper()
 	victims := w.Processes(append(more, role)...)
+	var sessions []testrig.Process
+	if slices.ContainsFunc(victims, func(p testrig.Process) bool { return RoleOf(p) == Runner }) {
+		sessions = slices.DeleteFunc(w.Processes(SSH), func(p testrig.Process) bool {
+			return !strings.Contains(strings.Join(p.Args, " "), "runner connect")
+		})
+	}
 	for _, p := range victims {
 		p.Signal(os.Kill)
 	}
 	testrig.Eventually(w.t, "killed processes to go", func() bool { return !slices.ContainsFunc(victims, testrig.Process.Alive) })
+	// A session that was still being made goes on to the next runner, and one behind a broken link hears nothing.
+	testrig.Within(3*time.Second, func() bool { return !slices.ContainsFunc(sessions, testrig.Process.Alive) })
 	return len(victims)
 }
 
