@@ -3,6 +3,7 @@ package e2e
 import (
 	"log"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -44,6 +45,9 @@ func newWorld(t *testing.T, options world.Options) *world.World {
 	if w.Server != nil {
 		w.Server.Write(testrig.Files{wire.RunnerBin + "/.keep": ""})
 		testrig.Check(t, os.Link(w.Binary, w.Server.Path(wire.RunnerBin+"/ck-motor")))
+		if strings.HasPrefix(t.Name(), "TestThroughTheDaemon/") {
+			w.BehindDaemon()
+		}
 	}
 	return w
 }

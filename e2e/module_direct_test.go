@@ -136,6 +136,21 @@ func TestDirectCallers(t *testing.T) {
 		w.Motor("attach", id, "--secret-file", key).Expect(203)
 	})
 
+	t.Run("a second interrupt stops waiting", func(t *testing.T) {
+		w := w.For(t)
+		run := w.Start("echo up; sleep 1000")
+		run.Await("up")
+		w.Link.Break(testrig.Stall)
+		run.Signal(os.Interrupt)
+		run.Await("cancelling")
+		testrig.Eventually(t, "the cancel to be stored", func() bool { return storedJobs(t, c)[run.JobID()].PendingCancel })
+		run.Signal(os.Interrupt)
+		run.Wait().Expect(201).Says("stopped waiting")
+		w.Link.Heal()
+		id, secret := printedSecret(t, run.Stderr())
+		startWithStdin(w, secret, "attach", id).Wait().Expect(203)
+	})
+
 	t.Run("an interrupt before acceptance is sent on once the job is known", func(t *testing.T) {
 		w := w.For(t)
 		testrig.Eventually(t, "earlier calls to end", func() bool { return c.Motor.OpenCalls() == 0 })

@@ -273,6 +273,7 @@ func TestModuleCredential(t *testing.T) {
 	})
 	t.Run("refused grant fails health and run before snapshot or ssh", func(t *testing.T) {
 		c.Vault.Answer(vault.PublicKey, vault.Refusal("needs_reauth", "auth_required"))
+		c.Bind(daemon.AFT()).Run(w.Job("true")).Refused(contract.RunnerAuthenticationFailed, "") // It cuts the pause short.
 		credentialFault(t, w, c, "runner_credential_grant_refused")
 		untouched(t)
 	})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/client/history"
 	"github.com/cortexkit/ck-motor/internal/git"
+	"github.com/cortexkit/ck-motor/internal/nameless"
 	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/tree/ignore"
 )
@@ -127,7 +128,7 @@ func (o *objectReader) open(e tree.Entry) (content *Content, err error) {
 
 // openLarge keeps a blob out of memory.
 func (o *objectReader) openLarge(e tree.Entry) (*Content, error) {
-	file, err := namelessFile(o.repo.Scratch)
+	file, err := nameless.File(o.repo.Scratch)
 	if err != nil {
 		return nil, err
 	}

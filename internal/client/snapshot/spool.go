@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/cortexkit/ck-motor/internal/nameless"
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
@@ -17,7 +18,7 @@ import (
 // release is called. If a file has changed since the capture, the error wraps
 // ErrChanged.
 func (s *Snapshot) Spool(ctx context.Context, dir string) (_ *Snapshot, release func(), err error) {
-	file, err := namelessFile(dir)
+	file, err := nameless.File(dir)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -78,17 +79,4 @@ func (sp *spool) add(root *Root, blob tree.Change) error {
 
 func (sp *spool) open(e tree.Entry) (*Content, error) {
 	return &Content{SectionReader: io.NewSectionReader(sp.file, sp.offsets[e.ID], e.Size)}, nil
-}
-
-// namelessFile makes a file that goes when it is closed, or the process dies.
-// dir is as for os.CreateTemp.
-func namelessFile(dir string) (*os.File, error) {
-	file, err := os.CreateTemp(dir, "ck-motor-spool-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }

@@ -2,10 +2,11 @@ package direct
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"os"
 	"sync"
+
+	"github.com/cortexkit/ck-motor/internal/nameless"
 )
 
 const (
@@ -90,14 +91,7 @@ func createUnnamed() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, err := os.CreateTemp(dir, "spool")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+	return nameless.File(dir)
 }
 
 // end says that no record follows. pop returns why once it has given them all.
