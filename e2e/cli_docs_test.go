@@ -169,8 +169,8 @@ func TestEveryCommandInTheDocsRuns(t *testing.T) {
 			case block.language == "sh" && strings.HasPrefix(string(block.mark), docNotRun):
 				docParse(t, shared, where, block.text)
 			case block.language == "sh" && block.mark == docInClone:
-				// Without this world's ssh, since the benchmark makes worlds of its own.
-				fmt.Fprintf(&script, "echo '== %s' >&2\n(cd %s; PATH=${PATH#*:}\n%s)\n", where, clone, block.text)
+				// Without this world's ssh and private temporary directory, since the benchmark makes worlds of its own.
+				fmt.Fprintf(&script, "echo '== %s' >&2\n(cd %s; PATH=${PATH#*:}; export TMPDIR=%s\n%s)\n", where, clone, testrig.TempDir(t), block.text)
 			case slices.Contains([]docMark{docUntilInterrupted, docWithDaemon, docWithPool, docWithRelease, docWithWindows}, block.mark):
 			case strings.HasPrefix(string(block.mark), "<!--"):
 				t.Errorf("%s: no test knows the mark %s", where, block.mark)
