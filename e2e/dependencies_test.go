@@ -161,31 +161,55 @@ func TestCargoDependencies(t *testing.T) {
 	quiet(t, w.Run("cargo test -q >&2 && cargo run -q").OK()).Prints(w.Dir + " generated 7\n")
 	settled(t, w, r)
 
-	for _, source := range []string{"registry+" + trap + "/index", "git+" + trap + "/repo#0123"} {
-		w.Write(testrig.Files{"Cargo.lock": "[[package]]\nname = \"inside\"\nversion = \"1.0.0\"\nsource = \"" + source + "\"\n"})
-		w.Run("true").OK().Says("is not one of the runner's registries")
-	}
+	w.Write(lockedAt("registry+" + trap + "/index"))
+	w.Run("true").OK().Says("is not one of the runner's registries")
 }
 
-func TestCargoWithTheAccountsVendoredCratesAndAGitSource(t *testing.T) {
+func lockedAt(source string) testrig.Files {
+	return testrig.Files{"Cargo.lock": "[[package]]\nname = 'inside'\nversion = '1.0.0'\nsource = '" + source + "'\n"}
+}
+
+func emptyCrate(name string) testrig.Files {
+	return testrig.Files{"Cargo.toml": "package = {name = '" + name + "', version = '1.0.0'}", "src/lib.rs": "", ".cargo-checksum.json": `{"files": {}}`}
+}
+
+func TestCargoWithTheAccountsVendoredCratesAndGitSources(t *testing.T) {
 	t.Parallel()
-	r := registry.New(t)
-	crate := func(name string) testrig.Files {
-		return testrig.Files{"Cargo.toml": "package = {name = '" + name + "', version = '1.0.0'}", "src/lib.rs": "", ".cargo-checksum.json": `{"files": {}}`}
+	r, trap := registry.New(t), tripwire(t)
+	manifest := "package = {name = 'app', version = '0.1.0'}\n[dependencies]\nvendored = '1'\n"
+	lock := `version = 3
+		package = [{name = "app", version = "0.1.0", dependencies = ["private", "public", "vendored"]},
+		{name = "vendored", version = "1.0.0", source = "registry+https://github.com/rust-lang/crates.io-index"},`
+	for name, server := range map[string]string{"private": r.URL, "public": r.FilesURL} {
+		manifest += fmt.Sprintf("%[1]s = {git = '%[2]s/git/%[1]s', tag = 'v1.0.0'}\n", name, server)
+		lock += fmt.Sprintf("{name = '%[1]s', version = '1.0.0', source = 'git+%[2]s/git/%[1]s?tag=v1.0.0#%[3]s'},", name, server, r.Repository(name, emptyCrate(name)))
 	}
-	repository := r.URL + "/git/fromgit"
 	w := registryWorld(t, r, testrig.Files{
-		"Cargo.toml": "package = {name = 'app', version = '0.1.0'}\ndependencies = {vendored = '1', fromgit = {git = '" + repository + "', tag = 'v1.0.0'}}",
-		"Cargo.lock": `version = 3
-			package = [{name = "app", version = "0.1.0", dependencies = ["fromgit", "vendored"]},
-			{name = "fromgit", version = "1.0.0", source = "git+` + repository + "?tag=v1.0.0#" + r.Repository("fromgit", crate("fromgit")) + `"},
-			{name = "vendored", version = "1.0.0", source = "registry+https://github.com/rust-lang/crates.io-index"}]`,
-		"src/lib.rs": "extern crate fromgit; extern crate vendored;",
+		"Cargo.toml": manifest, "Cargo.lock": lock + "]", "src/lib.rs": "extern crate private; extern crate public; extern crate vendored;",
 	})
-	account := under("crates/vendored", crate("vendored"))
-	account[".cargo/config"] = "# " + r.URL + "\nsource.crates-io.replace-with = 'mine'\nsource.mine = {directory = 'crates'}\n"
+	account := under("crates/vendored", emptyCrate("vendored"))
+	account[".cargo/config"] = "source.crates-io.replace-with = 'mine'\nsource.mine = {directory = 'crates'}\n"
+	account[".gitconfig"] = "[credential]\nhelper = store\n"
+	account[".git-credentials"] = strings.Replace(r.URL, "//", "//me:"+registry.Password+"@", 1) + "\n"
 	w.Runner.Write(account)
+
+	// A host that the account does not name is reached only as a job with network would reach it.
+	w.Run("true").OK().Says(r.FilesURL + " was tried as a job")
+	public := `"allow_networks": ["` + registry.FilesHost + `/32"]`
+	w.ConfigureRunner(public + `, "outbound": false`)
+	w.Motor("prepare").OK().Says(r.FilesURL + " was tried as a job")
+	w.ConfigureRunner(public)
+	quiet(t, w.Motor("prepare").OK())
 	quiet(t, w.Run("cargo check").OK())
+	settled(t, w, r)
+
+	w.Write(lockedAt("git+" + r.FilesURL + "/git/nested#" + r.Repository("nested", emptyCrate("inside"), trap+"/submodule")))
+	w.Run("true").OK().Says("could not be fetched", "submodule")
+	// Nor is a manifest in a repository followed, whatever its host.
+	leads := emptyCrate("inside")
+	leads["Cargo.toml"] += "\ndependencies.far = {git = '" + trap + "/manifest'}"
+	w.Write(lockedAt("git+" + r.URL + "/git/leads#" + r.Repository("leads", leads)))
+	quiet(t, w.Run("true").OK())
 }
 
 func nodeProject(r *registry.Registry, trap string) (files testrig.Files, integrity string) {

@@ -22,7 +22,8 @@ func (x *execution) acquire(ctx context.Context, pinned *workspace.Pinned) (w ca
 	mounts := x.workspace.Mounts()
 	w = cache.Workspace{
 		Repository: x.repository(), Cwd: x.submit.Cwd, Fresh: x.workspace.Fresh(), Insist: x.submit.Job.Prepare, Notify: x.notify,
-		Spec: sandbox.Spec{Mounts: mounts, Home: x.workspace.Home(), Network: x.submit.Job.Network != ""},
+		Spec:   sandbox.Spec{Mounts: mounts, Home: x.workspace.Home(), Network: x.submit.Job.Network != ""},
+		Caller: x.caller, Outbound: func() bool { return x.r.config.Current().Outbound },
 	}
 	paths, trees := pinned.Trees()
 	for i, path := range paths {

@@ -92,6 +92,7 @@ func plan(t testrig.T, files testrig.Files) (recipe, error) {
 }
 
 const (
+	sampleCommit  = "0123456789012345678901234567890123456789"
 	sampleNpmLock = `{"packages": {"": {}, "apps/a": {"version": "1.0.0"}, "node_modules/a": {"link": true},
 		"node_modules/x/node_modules/@s/b": {"version": "1.0.0-rc.1", "os": "linux"},
 		"node_modules/alias": {"name": "real", "version": "2.0.0", "os": ["!win32"]},
@@ -102,8 +103,9 @@ const (
 		"  'b@2.0.0':\n    os: [darwin, linux]\n  mac@1.0.0:\n    os: [darwin]\n  c@https://host/c.tgz:\n  d@file:../d:\nsnapshots:\n  no@1.0.0: {}\n"
 	sampleCargoLock = `package = [{name = "own", version = "0.1.0"}, {name = "own", version = "1.0.0", source = "` + cratesIO + `"},
 		{name = "a", version = "1.0.0+meta", source = "` + cratesIO + `"}, {name = "b", version = "1.0.0", source = "sparse+https://crates.corp/index/"},
-		{name = "c", version = "1.0.0", source = "git+https://github.com/o/c?branch=x#abc123"},
-		{name = "d", version = "1.0.0", source = "git+ssh://git@github.com/o/d#abc"}, {name = "e", version = "1.0.0", source = "registry+file:///run/motor/home"}]`
+		{name = "c", version = "1.0.0", source = "git+https://github.com/o/c?branch=x#` + sampleCommit + `"},
+		{name = "f", version = "1.0.0", source = "git+https://git.test/f#abc"},
+		{name = "d", version = "1.0.0", source = "git+ssh://git@github.com/o/d#` + sampleCommit + `"}, {name = "e", version = "1.0.0", source = "registry+file:///run/motor/home"}]`
 	sampleUVLock = `package = [{name = "app", source = {editable = "."}}, {name = "far", source = {editable = "../.."}},
 		{name = "a", source = {registry = "https://index.test/simple"}, wheels = [{url = "https://files.test/a.whl"}]},
 		{name = "b", source = {registry = "https://index.test/simple"}, wheels = [{url = "http://files.test/b.whl"}]},
@@ -127,8 +129,8 @@ func TestPlansTakeOnlyWhatIsSafe(t *testing.T) {
 		{files: testrig.Files{"pnpm-lock.yaml": samplePnpmLock}, has: []string{"\n@s/a@1.0.0\nb@2.0.0\n"}, skipped: "c"},
 		{
 			files: testrig.Files{"Cargo.lock": sampleCargoLock, "Cargo.toml": "secret", "rust-toolchain.toml": "secret"},
-			has:   []string{"'=1.0.0+meta'", "git = 'https://github.com/o/c'", "rev = 'abc123'", "'sparse+https://crates.corp/index/'"},
-			lacks: []string{"file:", "ssh:"}, skipped: "d e", origins: "https://crates.corp https://github.com",
+			has:   []string{"'=1.0.0+meta'", "git = 'https://github.com/o/c'", "rev = '" + sampleCommit, "'sparse+https://crates.corp/index/'"},
+			lacks: []string{"file:", "ssh:"}, skipped: "d e f", origins: "https://crates.corp",
 		},
 		{
 			files: testrig.Files{

@@ -1,8 +1,9 @@
 package cache
 
 import (
+	"encoding/hex"
+	"errors"
 	"fmt"
-	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -15,8 +16,19 @@ import (
 // cratesIO is what a lock file calls Cargo's default registry, wherever that is served from.
 const cratesIO = "registry+https://github.com/rust-lang/crates.io-index"
 
-// publicForges are where a git source may be without the account's naming them.
-const publicForges = `known+=$(printf '\nhttps://%s' github.com gitlab.com codeberg.org bitbucket.org)`
+// cloneCrates defines `clone DIR`, which has Cargo check out the git source of the
+// project in DIR, and then removes DIR. That project asks for a crate that is not
+// there, so Cargo stops before it follows any manifest in the repository.
+const cloneCrates = `export CARGO_NET_RETRY=1; shopt -s nullglob
+clone() { said=$(cd "$1" && cargo fetch 2>&1); [[ $said = *"no matching package"* ]] && rm -r "$1" || { echo "$said"; false; }; }
+`
+
+// cloneKnown takes the git sources on the account's own hosts, and cloneRest the others.
+const (
+	cloneKnown = cloneCrates + `for source in git/*; do ! knows "$(<"$source/origin")" || clone "$source" || exit; done`
+	cloneRest  = cloneCrates + `for source in git/*; do clone "$source" || {
+echo "$(<"$source/origin") was tried as a job with --net would; if it is private, put its URL in ~/.cargo/config.toml on the runner"; exit 1; }; done`
+)
 
 func cargo() *ecosystem {
 	return &ecosystem{
@@ -33,7 +45,7 @@ func cargo() *ecosystem {
 
 type cargoLock struct {
 	Version  int     `toml:"version"`
-	Packages []crate `toml:"package"`
+	Packages []crate `toml:"package,omitempty"`
 }
 
 type crate struct {
@@ -59,47 +71,47 @@ func readCrates(u unit, root Root) ([]crate, error) {
 	return lock.Packages, err
 }
 
-// planCargo writes a project of its own that depends on exactly the locked
-// crates. The real one's config and toolchain file could each name a program.
+// planCargo writes projects of its own that depend on exactly the locked crates:
+// one for the registries, and one for each git source. The real one's config and
+// toolchain file could each name a program.
 func planCargo(u unit, from checkouts) (recipe, error) {
 	crates, err := readCrates(u, from[0])
 	if err != nil {
 		return recipe{}, err
 	}
-	r := recipe{learn: []string{publicForges}}
+	r, dir := recipe{files: map[string][]byte{}}, path.Join(from[0].Path, u.path)
 	lock, dependencies := cargoLock{Version: 3}, map[string]crateDependency{}
 	for i, c := range crates {
-		if c.Source == "" {
-			continue
-		}
-		dependency, ok := r.dependOn(c)
-		if !ok {
-			r.skipped = append(r.skipped, c.Name)
-			continue
-		}
-		dependencies[fmt.Sprint("d", i)] = dependency
-		if dependency.Git == "" {
+		if dependency, ok := r.fromRegistry(c); ok {
+			dependencies[fmt.Sprint("d", i)] = dependency
 			lock.Packages = append(lock.Packages, c) // Only a locked crate may be a yanked one.
+		} else if dependency, origin, ok := fromGit(c); ok {
+			source := path.Join(dir, "git", digest(dependency.Git, dependency.Rev))
+			r.files[source+"/origin"], r.anonymous = []byte(origin), cloneRest
+			err = errors.Join(err, r.addCargoProject(source, map[string]crateDependency{"d": dependency}, cargoLock{Version: 3}))
+		} else if c.Source != "" {
+			r.skipped = append(r.skipped, c.Name)
 		}
 	}
-	if len(dependencies) == 0 {
-		return r, nil
+	if len(dependencies) > 0 {
+		r.script = "CARGO_NET_RETRY=1 cargo fetch || exit\n"
+		err = errors.Join(err, r.addCargoProject(dir, dependencies, lock))
 	}
-	manifest, err := toml.Marshal(map[string]map[string]crateDependency{"dependencies": dependencies})
-	if err != nil {
-		return r, err
-	}
-	locked, err := toml.Marshal(lock)
-	dir := path.Join(from[0].Path, u.path)
-	r.script, r.files = "CARGO_NET_RETRY=1 cargo fetch", map[string][]byte{
-		dir + "/Cargo.toml": append([]byte("[package]\nname = 'motor-fetch'\nversion = '0.0.0'\n\n"), manifest...),
-		dir + "/Cargo.lock": locked,
-		dir + "/src/lib.rs": nil,
+	if r.anonymous != "" {
+		r.script += cloneKnown
 	}
 	return r, err
 }
 
-func (r *recipe) dependOn(c crate) (crateDependency, bool) {
+func (r *recipe) addCargoProject(dir string, dependencies map[string]crateDependency, lock cargoLock) error {
+	manifest, manifestErr := toml.Marshal(map[string]map[string]crateDependency{"dependencies": dependencies})
+	locked, lockErr := toml.Marshal(lock)
+	r.files[dir+"/Cargo.toml"] = append([]byte("[package]\nname = 'motor-fetch'\nversion = '0.0.0'\n\n"), manifest...)
+	r.files[dir+"/Cargo.lock"], r.files[dir+"/src/lib.rs"] = locked, nil
+	return errors.Join(manifestErr, lockErr)
+}
+
+func (r *recipe) fromRegistry(c crate) (crateDependency, bool) {
 	dependency := crateDependency{Package: c.Name, Version: "=" + c.Version}
 	switch kind, address, _ := strings.Cut(c.Source, "+"); {
 	case !madeOf(c.Name, "_-") || !madeOf(c.Version, ".+-"):
@@ -107,18 +119,20 @@ func (r *recipe) dependOn(c crate) (crateDependency, bool) {
 		return dependency, true
 	case kind == "registry" || kind == "sparse":
 		dependency.RegistryIndex = strings.TrimPrefix(c.Source, "registry+")
-		_, ok := r.reach(address)
-		return dependency, ok
-	case kind == "git":
-		if parsed, err := url.Parse(address); err == nil && madeOf(parsed.Fragment, "") {
-			dependency = crateDependency{Package: c.Name, Rev: parsed.Fragment}
-			parsed.RawQuery, parsed.Fragment = "", ""
-			dependency.Git = parsed.String()
-			_, ok := r.reach(dependency.Git)
-			return dependency, ok
-		}
+		return dependency, r.reach(address)
 	}
 	return dependency, false
+}
+
+// fromGit returns a dependency on the crate's commit, for a name that no commit can hold: its own.
+func fromGit(c crate) (dependency crateDependency, origin string, ok bool) {
+	const shortestID = 20
+	address, isGit := strings.CutPrefix(c.Source, "git+")
+	address, commit, _ := strings.Cut(address, "#")
+	address, _, _ = strings.Cut(address, "?")
+	id, err := hex.DecodeString(commit)
+	origin, ok = originOf(address)
+	return crateDependency{Package: "absent-" + commit, Git: address, Rev: commit}, origin, ok && isGit && err == nil && len(id) >= shortestID
 }
 
 // thirdPartyCrates names the crates whose artifacts are right at any path: those

@@ -45,6 +45,9 @@ type recipe struct {
 	files map[string][]byte
 	// script is empty if there is nothing to download.
 	script string
+	// anonymous runs next, on the same files, for hosts that the account does not know.
+	// It has no credentials, and reaches only what a job with network does.
+	anonymous string
 	// origins are the schemes and hosts that the lock file chose. Each must be known
 	// to the account, or a project could send its credentials elsewhere or read from
 	// the runner's network.

@@ -25,6 +25,10 @@ type Workspace struct {
 	Cwd string
 	// Spec is the job's sandbox without anything from the cache.
 	Spec sandbox.Spec
+	// Caller is the address that the job came from, which no step with a job's network may reach.
+	Caller string
+	// Outbound reports whether the runner lets a project choose public hosts to reach.
+	Outbound func() bool
 	// Fresh says that the checkout's directory is new, and so holds nothing that a setup made.
 	Fresh bool
 	// Insist tries again at once whatever failed lately. In a workspace that has its

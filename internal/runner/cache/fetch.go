@@ -114,31 +114,37 @@ func (e *equipping) fetch(ctx context.Context, u unit, again bool) error {
 
 	dir, remove := e.scratch()
 	defer remove()
-	spec, err := e.fetchSandbox(u.ecosystem, dir, r)
-	if err != nil {
-		return err
+	files := filepath.Join(dir, "files")
+	for name, content := range r.files {
+		if err := writeFile(filepath.Join(files, filepath.FromSlash(path.Clean("/"+name))), content); err != nil {
+			return err
+		}
 	}
-	// The mark must not reach the disk before what it vouches for.
-	script := fmt.Sprintf("%s(\n%s\n) && sync -f ~/%s", r.checkOrigins(), r.script, u.stores[0])
-	if err := e.run(ctx, spec, supervisor.Command{Dir: path.Join(fetchRoot, e.Roots[0].Path, u.path), Script: needing(u.tool, script)}); err != nil {
+	err = e.download(ctx, u, files, sandbox.Spec{Home: filepath.Join(dir, "account"), Registries: true}, r.checkOrigins()+r.script)
+	if err == nil && r.anonymous != "" {
+		err = e.download(ctx, u, files, sandbox.Spec{Home: filepath.Join(dir, "nobody"), Network: e.Outbound()}, r.anonymous)
+	}
+	if err != nil {
 		return err
 	}
 	return writeFile(e.fetchedMark(u), nil)
 }
 
-// fetchSandbox holds the recipe's files and the tool's store, and nothing of the workspace.
-func (c *Cache) fetchSandbox(tool *ecosystem, dir string, r recipe) (sandbox.Spec, error) {
-	files := filepath.Join(dir, "files")
-	spec := sandbox.Spec{Home: filepath.Join(dir, "home"), Registries: true, Mounts: []sandbox.Mount{{Source: files, Target: fetchRoot, Writable: true}}}
+// download runs a script of a recipe in a sandbox that holds its files and the tool's store, and nothing of the workspace.
+func (e *equipping) download(ctx context.Context, u unit, files string, spec sandbox.Spec, script string) error {
+	spec.Mounts = []sandbox.Mount{{Source: files, Target: fetchRoot, Writable: true}}
 	errs := []error{os.MkdirAll(spec.Home, 0o700)}
-	for name, content := range r.files {
-		errs = append(errs, writeFile(filepath.Join(files, filepath.FromSlash(path.Clean("/"+name))), content))
+	for _, inHome := range u.stores {
+		store := e.storePart(u.ecosystem, inHome)
+		errs = append(errs, os.MkdirAll(store, 0o755))
+		spec.Mounts = append(spec.Mounts, sandbox.Mount{Source: store, Target: sandbox.HomePath + "/" + inHome, Writable: true})
 	}
-	for _, inHome := range tool.stores {
-		errs = append(errs, os.MkdirAll(c.storePart(tool, inHome), 0o755))
-		spec.Mounts = append(spec.Mounts, sandbox.Mount{Source: c.storePart(tool, inHome), Target: sandbox.HomePath + "/" + inHome, Writable: true})
+	if err := errors.Join(errs...); err != nil {
+		return err
 	}
-	return spec, errors.Join(errs...)
+	// The mark must not reach the disk before what it vouches for.
+	script = fmt.Sprintf("(\n%s\n) && sync -f ~/%s", script, u.stores[0])
+	return e.run(ctx, spec, supervisor.Command{Dir: path.Join(fetchRoot, e.Roots[0].Path, u.path), Script: needing(u.tool, script), Caller: e.Caller})
 }
 
 func writeFile(path string, content []byte) error {

@@ -12,7 +12,7 @@ import (
 // in the account's settings, which only the sandbox of a fetch has.
 const knownOrigins = `origins() { grep -oE "https?://[^]/\"', ]*(\][:0-9]*)?" | sed 's#//.*@#//#'; }
 knows() { grep -qxF -e "$1" <<<"$known"; }
-known=$({ grep -hs '' ~/.cargo/config.toml ~/.config/uv/uv.toml /etc/uv/uv.toml; env | grep -E '^(CARGO|UV)_'; } | origins)
+known=$({ grep -hs '' ~/.cargo/config.toml ~/.config/uv/uv.toml /etc/uv/uv.toml ~/.gitconfig ~/.git-credentials; env | grep -E '^(CARGO|UV)_'; } | origins)
 `
 
 // originOf returns the scheme and host of a plain HTTP or HTTPS address.
@@ -24,20 +24,17 @@ func originOf(address string) (origin string, ok bool) {
 	return parsed.Scheme + "://" + parsed.Host, true
 }
 
-// reach notes that the recipe downloads from address, and returns its origin. It
-// reports false for anything but HTTP and HTTPS.
-func (r *recipe) reach(address string) (origin string, ok bool) {
-	if origin, ok = originOf(address); ok && !slices.Contains(r.origins, origin) {
+// reach notes that the recipe downloads from address. It reports false for anything but HTTP and HTTPS.
+func (r *recipe) reach(address string) bool {
+	origin, ok := originOf(address)
+	if ok && !slices.Contains(r.origins, origin) {
 		r.origins = append(r.origins, origin)
 	}
-	return origin, ok
+	return ok
 }
 
-// checkOrigins is a script that fails unless each of the recipe's origins is known.
+// checkOrigins is a script that defines `knows ORIGIN`, and fails unless that holds for each of the recipe's.
 func (r *recipe) checkOrigins() string {
-	if len(r.origins) == 0 {
-		return ""
-	}
 	return knownOrigins + strings.Join(r.learn, "\n") + "\nfor origin in " + shell.Join(r.origins...) + `; do
 knows "$origin" || { echo "$origin is not one of the runner's registries; to allow it, put its URL in ~/.cargo/config.toml or ~/.config/uv/uv.toml there"; exit 1; }
 done

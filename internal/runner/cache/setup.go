@@ -54,7 +54,7 @@ func (e *equipping) runSetup(ctx context.Context, name, dir, script string, want
 			e.save()
 		}
 		e.lease.RanSetup = true
-		return e.run(ctx, e.lease.Spec, supervisor.Command{Dir: path.Join(root.Path, dir), Script: script, Env: e.lease.Env})
+		return e.run(ctx, e.lease.Spec, supervisor.Command{Dir: path.Join(root.Path, dir), Script: script, Env: e.lease.Env, Caller: e.Caller})
 	})
 	switch {
 	case err == nil:

@@ -7,8 +7,10 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/gzip"
+	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/cgi"
 	"net/http/httptest"
@@ -24,9 +26,12 @@ import (
 // Password is what the registry asks of npm and of private repositories, so that tests can follow a credential.
 const Password = "registry-password"
 
+// FilesHost is a loopback address that a job with network asks its proxy for, as it does a public one.
+const FilesHost = "127.0.0.2"
+
 // Registry is one server for every kind of package.
 type Registry struct {
-	// FilesURL is a second address of the server, which only its Python index names.
+	// FilesURL is the server at FilesHost, which only its Python index names.
 	URL, FilesURL string
 
 	t     testrig.T
@@ -44,13 +49,18 @@ type Registry struct {
 func New(t testrig.T) *Registry {
 	t.Helper()
 	r := &Registry{t: t, files: map[string][]byte{}, repositories: testrig.TempDir(t)}
-	for _, address := range []*string{&r.URL, &r.FilesURL} {
-		server := httptest.NewServer(http.HandlerFunc(r.serve))
-		t.Cleanup(server.Close)
-		*address = server.URL
-	}
+	r.URL, r.FilesURL = r.listen("127.0.0.1"), r.listen(FilesHost)
 	r.index = testrig.NewCheckout(t, testrig.Files{"config.json": `{"dl":"` + r.URL + `/crates"}`})
 	return r
+}
+
+func (r *Registry) listen(host string) (url string) {
+	listener, err := net.Listen("tcp", host+":0")
+	testrig.Check(r.t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(r.serve)}}
+	server.Start()
+	r.t.Cleanup(server.Close)
+	return server.URL
 }
 
 // Settings returns the files of an account that uses this registry and no other.
@@ -79,10 +89,18 @@ func (r *Registry) SetDown(down bool) {
 }
 
 // Repository publishes a git repository at URL/git/name, tagged v1.0.0, and returns its commit.
-// One whose name starts with "private" asks for Password.
-func (r *Registry) Repository(name string, files testrig.Files) string {
+// Its submodules are given by URL. One whose name starts with "private" asks for Password.
+func (r *Registry) Repository(name string, files testrig.Files, submodules ...string) string {
 	r.t.Helper()
 	c := testrig.NewCheckoutAt(r.t, filepath.Join(r.repositories, name), files)
+	for i, url := range submodules {
+		dir := fmt.Sprint("sub", i)
+		c.Git("config", "--file=.gitmodules", "submodule."+dir+".path", dir)
+		c.Git("config", "--file=.gitmodules", "submodule."+dir+".url", url)
+		c.Git("update-index", "--add", "--cacheinfo", "160000,"+c.Git("rev-parse", "HEAD")+","+dir)
+		c.Git("add", ".gitmodules")
+		c.Git("commit", "-m", dir)
+	}
 	c.Git("tag", "v1.0.0")
 	return c.Git("rev-parse", "HEAD")
 }
