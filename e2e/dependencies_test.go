@@ -392,9 +392,9 @@ func TestSetup(t *testing.T) {
 
 func TestSetupThatFails(t *testing.T) {
 	t.Parallel()
-	eachDoor(t, world.Options{Files: testrig.Files{".motor.jsonc": `{"setup": "echo out of cheese; exit 3"}`}}, func(_ *testing.T, w *world.World) {
+	eachDoor(t, world.Options{Files: testrig.Files{".motor.jsonc": `{"setup": "echo out of cheese; exit 96"}`}}, func(_ *testing.T, w *world.World) {
 		for range 3 {
-			w.Run("echo ran").OK().Prints("ran\n").Says("the setup for .motor.jsonc failed", "exit 3", "out of cheese")
+			w.Run("echo ran").OK().Prints("ran\n").Says("the setup for .motor.jsonc failed", "exit 96", "out of cheese")
 		}
 	})
 }

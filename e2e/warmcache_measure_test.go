@@ -63,7 +63,7 @@ func TestMeasureRust(t *testing.T) {
 	w := newReleaseWorld(t, world.Options{
 		Server: testrig.ServerOptions{Files: testrig.Files{".cargo/config.toml": debian, ".profile": "PATH=" + os.Getenv("MOTOR_MEASURE_PATH") + ":$PATH"}},
 		Files: testrig.Files{
-			".cargo/config.toml": debian, ".gitignore": "target\n",
+			".gitignore": "target\n",
 			"Cargo.toml": `package = {name = "app", version = "0.1.0", edition = "2021"}
 				[dependencies]
 				anyhow = "1"
@@ -86,7 +86,9 @@ func TestMeasureRust(t *testing.T) {
 		},
 	})
 	lock := exec.Command("/usr/bin/cargo", "generate-lockfile", "--offline")
-	lock.Dir = w.Dir
+	home := testrig.TempDir(t)
+	testrig.WriteFiles(t, home, testrig.Files{".cargo/config.toml": debian})
+	lock.Dir, lock.Env = w.Dir, []string{"PATH=/usr/bin", "HOME=" + home}
 	testrig.Output(t, lock)
 	w.Commit("lock")
 	measureFirstBuild(t, w, "cargo build && cargo test")

@@ -257,16 +257,24 @@ func TestSeedKeepsOnlyThirdPartyCratesAndKeyedCaches(t *testing.T) {
 	crates, err := thirdPartyCrates(takeSurvey(root, ecosystems()).units, root)
 	testrig.Check(t, err)
 	kept := strings.Fields(`go-build/00/x-d target/CACHEDIR.TAG target/debug/.fingerprint/a-11/lib-a target/debug/build/a-11/build-script-build
-		target/debug/build/a-11/out/built.a target/debug/deps/a-11.d target/debug/deps/liba-11.rlib target/wasm/release/.fingerprint/c-33/lib-c`)
+		target/debug/build/a-11/out/built.a target/debug/build/a-11/output
+		target/debug/deps/a-11.d target/debug/deps/liba-11.rlib target/wasm/release/.fingerprint/c-33/lib-c`)
 	outside := newRoot(t, testrig.Files{"precious": ""}).Dir
 	files := testrig.Files{"ccache": testrig.Symlink(outside), "target/linked": testrig.Symlink(outside), "target/wasm/release/deps": testrig.Symlink(outside)}
 	for _, name := range append(strings.Fields(`.venv/pyvenv.cfg build/CMakeCache.txt target/doc/own/index.html target/debug/own target/debug/incremental/x/y
 		target/debug/.fingerprint/own-22/bin-own target/debug/deps/own-22 target/debug/build/own-22/out/x`), kept...) {
 		files[name] = name
 	}
+	const profile = seedPath + "/target/debug"
+	files["target/debug/build/a-11/output"] = "in /checkout\ncargo:rustc-link-search=" + profile + "/build/a-11/out\ncargo:dirs=" + profile + "/build/c-33/out/x:/usr"
+	// What these runs of a build script point to is not shared, so they must run again.
+	for i, place := range []string{"/checkout/lib", profile + "/built", profile, profile + "/build/a-11/out/../../.."} {
+		files[fmt.Sprint("target/debug/.fingerprint/a-4", i, "/run")] = ""
+		files[fmt.Sprint("target/debug/build/a-4", i, "/output")] = "cargo:rustc-link-search=" + place + "\n"
+	}
 	c, draft := bare(t, testrig.TempDir(t)), testrig.TempDir(t)
 	testrig.WriteFiles(t, draft, files)
-	testrig.Check(t, c.trim(draft, crates))
+	testrig.Check(t, c.trim(draft, "/checkout", crates))
 	if got := list(t, draft); !slices.Equal(got, kept) || len(list(t, outside)) != 1 {
 		t.Fatalf("kept %q", got)
 	}

@@ -63,7 +63,7 @@ func (e *equipping) addPackages(ctx context.Context, tool *ecosystem) {
 		switch {
 		case ctx.Err() != nil:
 			return
-		case errors.Is(err, errNoTool):
+		case lacksTool(err):
 			return // A job that needs the tool will say so itself.
 		case err != nil:
 			e.remark("what %s pins could not be fetched, so the job may lack it; `ck-motor prepare` tries again: %v", u, err)

@@ -173,7 +173,7 @@ func (f *Fill) startDraft(ctx context.Context, draft, previous string) error {
 // publish makes the draft the repository's seed, at one stroke. From then on
 // nothing writes to it.
 func (f *Fill) publish(draft, previous string, crates map[string]bool) error {
-	if err := errors.Join(f.c.trim(draft, crates), fault.At("seed:before")); err != nil {
+	if err := errors.Join(f.c.trim(draft, f.r.Root, crates), fault.At("seed:before")); err != nil {
 		return err
 	}
 	shareFiles(draft, previous)

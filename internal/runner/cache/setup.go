@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"path"
 	"path/filepath"
 	"slices"
@@ -63,7 +62,7 @@ func (e *equipping) runSetup(ctx context.Context, name, dir, script string, want
 		}
 		e.has.Setups[name] = want
 		e.save()
-	case ctx.Err() == nil && !errors.Is(err, errNoTool):
+	case ctx.Err() == nil && (name == config.ProjectFile || !lacksTool(err)):
 		e.remark("the setup for %s failed, and the job runs without it: %v", name, err)
 	}
 }

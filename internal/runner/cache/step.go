@@ -26,9 +26,26 @@ const (
 // noTool is the status with which a step says that the runner lacks its tool.
 const noTool = 96
 
-var errNoTool = errors.New("the tool is not on the runner's PATH")
+// failedStep is the error of a step that ended by itself.
+type failedStep struct {
+	contract.Outcome
+	output string
+}
 
-// needing makes a script end with errNoTool if tool is absent.
+func (f failedStep) Error() string {
+	if f.Type == contract.Signal {
+		return fmt.Sprintf("signal %d ended it%s", f.Signal, f.output)
+	}
+	return fmt.Sprintf("%s %d%s", f.Type, f.Code, f.output)
+}
+
+// lacksTool reports whether a script that needing made found its tool absent.
+func lacksTool(err error) bool {
+	step, _ := errors.AsType[failedStep](err)
+	return step.Code == noTool
+}
+
+// needing makes a script end at once if tool is absent.
 func needing(tool, script string) string {
 	return fmt.Sprintf("command -v %s >/dev/null || exit %d\n%s", tool, noTool, script)
 }
@@ -67,12 +84,8 @@ func (c *Cache) run(ctx context.Context, spec sandbox.Spec, cmd supervisor.Comma
 		return fmt.Errorf("it was stopped after %v%s", cmd.Timeout, lastOutput(ctx, cmd.JobDir))
 	case result.Outcome == contract.Outcome{Type: contract.Exit}:
 		return nil
-	case result.Outcome == contract.Outcome{Type: contract.Exit, Code: noTool}:
-		return errNoTool
-	case result.Outcome.Type == contract.Signal:
-		return fmt.Errorf("signal %d ended it%s", result.Outcome.Signal, lastOutput(ctx, cmd.JobDir))
 	default:
-		return fmt.Errorf("%s %d%s", result.Outcome.Type, result.Outcome.Code, lastOutput(ctx, cmd.JobDir))
+		return failedStep{result.Outcome, lastOutput(ctx, cmd.JobDir)}
 	}
 }
 

@@ -13,9 +13,9 @@ import (
 	"time"
 )
 
-// trim removes from a draft all that is not known to be right at another path.
+// trim removes from a draft all that is not known to be right away from checkout.
 // No process is left that could change the draft, and no link in it is followed.
-func (c *Cache) trim(draft string, crates map[string]bool) error {
+func (c *Cache) trim(draft, checkout string, crates map[string]bool) error {
 	keyed := keyedCaches()
 	err := c.keepOnly(draft, func(entry fs.DirEntry) bool {
 		return entry.IsDir() && (keyed[entry.Name()] != "" || entry.Name() == cargoTarget && len(crates) > 0)
@@ -23,7 +23,7 @@ func (c *Cache) trim(draft string, crates map[string]bool) error {
 	if err != nil {
 		return err // What stayed may be a link.
 	}
-	return errors.Join(c.trimTarget(filepath.Join(draft, cargoTarget), crates, 2), postdate(filepath.Join(draft, "go-build")))
+	return errors.Join(c.trimTarget(filepath.Join(draft, cargoTarget), checkout, crates, 2), postdate(filepath.Join(draft, "go-build")))
 }
 
 // keepOnly removes the other entries of dir. A missing dir, or a link, has none.
@@ -45,12 +45,12 @@ func (c *Cache) keepOnly(dir string, keep func(fs.DirEntry) bool) error {
 // trimTarget keeps only the third-party crates of each profile in a Cargo build
 // directory. Cargo would call the project's own fresh at another path, though
 // they hold this one. A profile lies up to depth directories down.
-func (c *Cache) trimTarget(dir string, crates map[string]bool, depth int) error {
+func (c *Cache) trimTarget(dir, checkout string, crates map[string]bool, depth int) error {
 	var errs []error
 	if !exists(filepath.Join(dir, ".fingerprint")) {
 		err := c.keepOnly(dir, func(entry fs.DirEntry) bool {
 			if entry.IsDir() && depth > 0 {
-				errs = append(errs, c.trimTarget(filepath.Join(dir, entry.Name()), crates, depth-1))
+				errs = append(errs, c.trimTarget(filepath.Join(dir, entry.Name()), checkout, crates, depth-1))
 				return true
 			}
 			return entry.Name() == "CACHEDIR.TAG" && entry.Type().IsRegular()
@@ -74,12 +74,36 @@ func (c *Cache) trimTarget(dir string, crates map[string]bool, depth int) error 
 		}),
 		c.keepOnly(filepath.Join(dir, ".fingerprint"), func(entry fs.DirEntry) bool {
 			name, hash := split(entry)
-			hashes[hash] = crates[name]
-			return crates[name]
+			hashes[hash] = crates[name] && !strays(filepath.Join(dir, "build", entry.Name(), "output"), checkout)
+			return hashes[hash]
 		}),
 		c.keepOnly(filepath.Join(dir, "deps"), isKept),
 		c.keepOnly(filepath.Join(dir, "build"), isKept),
 	)
+}
+
+// strays reports whether the output of a build script sends Cargo to what no
+// workspace gets: the checkout, or the build directory outside every script's own.
+func strays(output, checkout string) bool {
+	if info, err := os.Lstat(output); err != nil || !info.Mode().IsRegular() {
+		return false // It is not a script's run.
+	}
+	text, err := os.ReadFile(output)
+	for line := range strings.Lines(string(text)) {
+		if !strings.HasPrefix(line, "cargo:") {
+			continue
+		}
+		if strings.Contains(line, checkout) {
+			return true
+		}
+		for _, rest := range strings.Split(line, seedPath+"/"+cargoTarget)[1:] {
+			_, inBuild, _ := strings.Cut(path.Clean(rest[:strings.IndexAny(rest+" ", " \n\"',:;")]), "/build/")
+			if _, inRun, _ := strings.Cut(inBuild, "/"); !strings.HasPrefix(inRun+"/", "out/") {
+				return true
+			}
+		}
+	}
+	return err != nil
 }
 
 // postdate keeps Go from marking the entries of its cache as used, which in a
