@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/client/link"
@@ -34,6 +35,9 @@ type tipOn struct {
 
 // tipWatch is what was last seen of a repository's tip. Its lock is held for each look.
 type tipWatch struct {
+	// due is set while a look waits for the one under way, which may have begun before the tip moved.
+	due atomic.Bool
+
 	sync.Mutex
 	repo      *git.Repo
 	seen      git.Stamps
@@ -64,9 +68,11 @@ func (r *run) offerTip() {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.life.Err() == nil && watch.TryLock() {
+	if c.life.Err() == nil && !watch.due.Swap(true) {
 		c.background.Go(func() {
+			watch.Lock()
 			defer watch.Unlock()
+			watch.due.Store(false)
 			if err := r.lookAtTip(on, watch); err != nil && c.life.Err() == nil {
 				c.opts.Log.Warn("cannot offer a tip for the shared cache", "repository", on.root, "error", err)
 			}
