@@ -19,8 +19,8 @@ type verb struct {
 	ready func(*user)
 	// words are the command line's, with JOB for the ID of the last job that ready started, and NEW for a new path.
 	words string
-	// daemon says that the daemon can carry it. The service and a pool carry all.
-	daemon bool
+	// daemon says that the daemon can carry it, and oneHost that a pool cannot.
+	daemon, oneHost bool
 	// tool, unless empty, is the same through MCP.
 	tool      string
 	arguments toolArguments
@@ -67,8 +67,8 @@ func allVerbs(sibling string) []verb {
 		{title: "ps", words: "ps", tool: "ps"},
 		{title: "prepare", words: "prepare"},
 		{title: "doctor", words: "doctor", daemon: true},
-		{title: "drain", words: "drain"},
-		{title: "resume", words: "resume"},
+		{title: "drain", words: "drain", oneHost: true},
+		{title: "resume", words: "resume", oneHost: true},
 		{title: "completion bash", words: "completion bash", daemon: true},
 		{title: "service stop", ready: ended, words: "service stop"},
 		{title: "run, after service stop", ready: func(u *user) { u.typeIn("service stop") }, words: "run -- true"},
@@ -121,7 +121,7 @@ func (b *bench) addUse(title string, c *corpus, host string, begin func(*user) (
 }
 
 func (v verb) use(u *user) (once func() time.Duration, end func()) {
-	if u.name == daemonDoor && !v.daemon || u.name == mcpDoor && v.tool == "" {
+	if u.name == daemonDoor && !v.daemon || u.name == poolDoor && v.oneHost || u.name == mcpDoor && v.tool == "" {
 		return nil, nil
 	}
 	return func() time.Duration {
