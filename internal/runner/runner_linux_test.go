@@ -34,12 +34,16 @@ func doorstep(t *testing.T, settings string) *Runner {
 	return r
 }
 
+type instantLink struct{ net.Conn }
+
+func (instantLink) RoundTrip() time.Duration { return 0 }
+
 func TestAnUploadThatStandsStillIsRefusedAndHoldsUpNoUpgrade(t *testing.T) {
 	r := doorstep(t, `{"disk_floor": 1}`)
 	synctest.Test(t, func(t *testing.T) {
 		r.life = t.Context()
 		ours, theirs := net.Pipe()
-		go r.Serve(t.Context(), theirs, wire.Greeting{Client: "c"})
+		go r.Serve(t.Context(), instantLink{theirs}, wire.Greeting{Client: "c"})
 		jobID := contract.NewJobID(time.Now())
 		testrig.Check(t, wire.NewConn(ours, false).Send(wire.Submit{JobID: jobID, Workspace: "/w"}))
 		for range 3 { // Any byte is progress, even within a frame.

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 
@@ -17,8 +16,8 @@ import (
 )
 
 // Serve answers the one request that opens a stream, and closes it. Ending ctx detaches the client and stops no job.
-func (r *Runner) Serve(ctx context.Context, stream io.ReadWriteCloser, peer wire.Greeting) {
-	line := &guarded{ReadWriteCloser: stream}
+func (r *Runner) Serve(ctx context.Context, stream wire.Link, peer wire.Greeting) {
+	line := &guarded{Link: stream}
 	conn := wire.NewConn(line, !r.embedded)
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

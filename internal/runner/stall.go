@@ -1,9 +1,10 @@
 package runner
 
 import (
-	"io"
 	"sync/atomic"
 	"time"
+
+	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 // stallLimit is how long an upload may wait for its client. A client's heartbeats do not show that its upload moves:
@@ -12,7 +13,7 @@ const stallLimit = 10 * time.Minute
 
 // guarded is a stream that can tell when its peer keeps it waiting. The runner's own work does not count.
 type guarded struct {
-	io.ReadWriteCloser
+	wire.Link
 	stalled atomic.Pointer[func()]
 }
 
@@ -22,8 +23,8 @@ func (g *guarded) guard(stalled func()) (stop func()) {
 	return func() { g.stalled.Store(nil) }
 }
 
-func (g *guarded) Read(p []byte) (int, error)  { return g.timed(g.ReadWriteCloser.Read, p) }
-func (g *guarded) Write(p []byte) (int, error) { return g.timed(g.ReadWriteCloser.Write, p) }
+func (g *guarded) Read(p []byte) (int, error)  { return g.timed(g.Link.Read, p) }
+func (g *guarded) Write(p []byte) (int, error) { return g.timed(g.Link.Write, p) }
 
 func (g *guarded) timed(move func([]byte) (int, error), p []byte) (int, error) {
 	if stalled := g.stalled.Load(); stalled != nil {

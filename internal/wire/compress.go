@@ -2,6 +2,7 @@ package wire
 
 import (
 	"errors"
+	"io"
 	"runtime"
 	"slices"
 	"sync"
@@ -43,9 +44,15 @@ const (
 	maxQuickRoundTrip = 2 * time.Millisecond
 )
 
+// Link is a stream between a client and a runner.
+type Link interface {
+	io.ReadWriteCloser
+	RoundTrip() time.Duration
+}
+
 // Codec returns the one that gets so many bytes to the peer soonest.
 func (c *Conn) Codec(size int) Codec {
-	link, timed := c.stream.(interface{ RoundTrip() time.Duration })
+	link, timed := c.stream.(Link)
 	if timed && size >= minQuickSize && link.RoundTrip() <= maxQuickRoundTrip {
 		return Quick
 	}

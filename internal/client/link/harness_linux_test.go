@@ -3,7 +3,6 @@ package link
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,7 +43,7 @@ func (r echoRunner) Retire() bool {
 
 func (echoRunner) AwaitStart(context.Context) { time.Sleep(5 * time.Millisecond) }
 
-func (echoRunner) Serve(_ context.Context, stream io.ReadWriteCloser, peer wire.Greeting) {
+func (echoRunner) Serve(_ context.Context, stream wire.Link, peer wire.Greeting) {
 	conn := wire.NewConn(stream, true)
 	for err := conn.Send(wire.Notice{Text: peer.Client + "@" + peer.Address}); err == nil; {
 		var frame wire.Frame

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -34,7 +33,7 @@ type Runner interface {
 	Ledger() string
 	// Serve answers one stream, which is closed after it. ctx ends with the session: when that is closed or has
 	// missed its heartbeats, or the process is leaving.
-	Serve(ctx context.Context, stream io.ReadWriteCloser, peer wire.Greeting)
+	Serve(ctx context.Context, stream wire.Link, peer wire.Greeting)
 	// Retire reports whether nothing is queued, and if so refuses new jobs from then on.
 	Retire() bool
 	// AwaitStart returns when a Retire that failed is worth another try, or ctx ends.

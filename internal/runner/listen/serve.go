@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/signal"
@@ -204,7 +203,7 @@ func (s *server) answer(ctx context.Context, conn net.Conn) error {
 		<-session.Done()
 		cancel()
 	})
-	session.Serve(func(stream io.ReadWriteCloser) { s.runner.Serve(ctx, stream, peer) })
+	session.Serve(func(stream wire.Link) { s.runner.Serve(ctx, stream, peer) })
 	return session.Err()
 }
 

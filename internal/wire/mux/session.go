@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+
+	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 var (
@@ -134,7 +136,7 @@ func (s *Session) spawn(task func()) {
 // Open returns a new stream. That takes no round trip unless heartbeats were missed: then the peer must answer first.
 //
 // Closing a stream ends both directions. The peer reads what was written and then io.EOF, and its writes fail.
-func (s *Session) Open(ctx context.Context) (io.ReadWriteCloser, error) {
+func (s *Session) Open(ctx context.Context) (wire.Link, error) {
 	if err := s.prove(ctx); err != nil {
 		return nil, err
 	}
@@ -188,7 +190,7 @@ func (s *Session) openSpare() {
 
 // Serve calls handle, on a goroutine of its own, for each stream on which the client sends something, and closes
 // the stream after it. It returns when the session has ended and every call has returned.
-func (s *Session) Serve(handle func(io.ReadWriteCloser)) {
+func (s *Session) Serve(handle func(wire.Link)) {
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
 	for {

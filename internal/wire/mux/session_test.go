@@ -18,18 +18,19 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
+	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// wire is one direction of a test channel.
-type wire struct {
+// cable is one direction of a test channel.
+type cable struct {
 	*os.File
 	writes atomic.Int64
 	lost   atomic.Bool
 }
 
-func (w *wire) Write(b []byte) (int, error) {
+func (w *cable) Write(b []byte) (int, error) {
 	lost := w.lost.Load()
 	w.writes.Add(1)
 	if lost {
@@ -40,7 +41,7 @@ func (w *wire) Write(b []byte) (int, error) {
 
 type pair struct {
 	client, server *Session
-	up, down       *wire
+	up, down       *cable
 	accepted       chan io.ReadWriteCloser
 	// slept is added to the client's wall clock.
 	slept atomic.Int64
@@ -54,7 +55,7 @@ func newPair(t testrig.T, beat time.Duration) *pair {
 	testrig.Check(t, err)
 	downR, downW, err := os.Pipe()
 	testrig.Check(t, err)
-	p := &pair{up: &wire{File: upW}, down: &wire{File: downW}, accepted: make(chan io.ReadWriteCloser, 256)}
+	p := &pair{up: &cable{File: upW}, down: &cable{File: downW}, accepted: make(chan io.ReadWriteCloser, 256)}
 	now := func() time.Time { return time.Now().Round(0).Add(time.Duration(p.slept.Load())) }
 	p.client, err = start(Channel{downR, p.up, func() { _, _ = downR.Close(), upW.Close() }}, true, clock{beat, now})
 	testrig.Check(t, err)
@@ -62,7 +63,7 @@ func newPair(t testrig.T, beat time.Duration) *pair {
 	testrig.Check(t, err)
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		p.server.Serve(func(stream io.ReadWriteCloser) {
+		p.server.Serve(func(stream wire.Link) {
 			p.accepted <- stream
 			<-p.server.Done()
 		})
