@@ -105,6 +105,8 @@ func TestAPoolSpreadsJobsAndReturnsToTheWarmNode(t *testing.T) {
 		t.Errorf("doctor:\n%s", report)
 	}
 
+	a.Run("echo $GOMAXPROCS").OK().Prints("2\n")
+
 	// An allocation that is stopped between two runs costs the second only a placement.
 	a.pool.StopJobs()
 	if got := a.where(); got != nodeA.Name {
@@ -112,6 +114,15 @@ func TestAPoolSpreadsJobsAndReturnsToTheWarmNode(t *testing.T) {
 	}
 	if said := a.Motor("drop").OK().Stdout; !strings.HasPrefix(said, "dropped ") {
 		t.Errorf("drop: %s", said)
+	}
+
+	// Nomad does not know that a runner is closed, so motor moves the job.
+	a.Motor("drain", "--host", nodeB.Name).OK()
+	if list := a.Motor("ps").OK().Stdout; !strings.Contains(list, nodeB.Name+": admission: ") {
+		t.Errorf("ps:\n%s", list)
+	}
+	if got := b.where(); got != nodeA.Name {
+		t.Errorf("a job went to %s, whose runner is draining", got)
 	}
 }
 
@@ -153,7 +164,9 @@ func TestAPoolHonoursADrainAndServesTheModule(t *testing.T) {
 	w.settled("drained")
 
 	testrig.Check(t, os.Remove(w.Client.Path(".ssh/id_ed25519")))
-	cortex := w.SetUpCortex(daemon.Options{})
+	poolOnly := *w.World
+	poolOnly.Server = nil // so that the module's usual alias is not defined
+	cortex := poolOnly.SetUpCortex(daemon.Options{})
 	for _, n := range w.pool.Nodes {
 		n.SSHD.Authorize(cortex.Vault.AuthorizedKey())
 	}
@@ -172,15 +185,18 @@ func TestAPoolSurvivesALostReplyAndItsServer(t *testing.T) {
 	w.pool.Link.Heal()
 
 	_, call, release := w.hold("orphan")
+	_, cancelled, _ := w.elsewhere().hold("cancelled")
 	w.pool.Server.Kill()
 	w.Run(w.witness.Tell("warm")).Expect(200).Says("Nomad")
 	w.elsewhere().Run(w.witness.Tell("cold")).Expect(200).Says("Nomad")
+	w.Motor("cancel", cancelled.JobID()).OK()
+	cancelled.Wait().Expect(203)
 	release()
 	w.Motor("attach", call.Wait().Expect(7).JobID()).Expect(7)
 
 	w.pool.Server.Start()
 	w.pool.AwaitLeader()
-	w.settled("orphan")
+	w.settled("orphan", "cancelled")
 	// Its nodes find a restarted server in their own time, and until then a refusal is the truth.
 	testrig.Eventually(t, "a run to succeed", func() bool { return w.Run("true").Status == 0 })
 }

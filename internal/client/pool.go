@@ -13,6 +13,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/client/link"
 	"github.com/cortexkit/ck-motor/internal/client/snapshot"
 	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/shell"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -44,6 +45,8 @@ func (r *run) place(ctx context.Context) (*stream, error) {
 	if r.lease, err = r.c.fleet.Acquire(ctx, need); err != nil {
 		return nil, err
 	}
+	// The job's tools are sized to what Nomad has reserved, not to the node.
+	r.req.Job.VCPUs = &r.lease.VCPUs
 	return r.remote.open(ctx, r.connecting)
 }
 
@@ -220,6 +223,16 @@ func addNode(sum *wire.Report, node fleet.Node, report wire.Report) {
 	}
 	if node.Closed != "" {
 		report.Checks = append(report.Checks, wire.Check{Name: "nomad", Verdict: wire.Warning, Detail: node.Closed})
+	}
+	if report.Draining {
+		report.Checks = append(report.Checks, wire.Check{
+			Name: "admission", Verdict: wire.Warning, Detail: "its runner is draining", Remedy: shell.Join("ck-motor", "resume", "--host", node.Host),
+		})
+	}
+	if free := report.Disk.FreeBytes; free != nil && *free < report.Disk.FloorBytes {
+		report.Checks = append(report.Checks, wire.Check{
+			Name: "disk", Verdict: wire.Failed, Detail: "it has too little free to take jobs", Remedy: shell.Join("ck-motor", "doctor", "--host", node.Host),
+		})
 	}
 	for _, check := range report.Checks {
 		check.Name = node.Name + ": " + check.Name

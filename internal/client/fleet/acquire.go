@@ -67,6 +67,7 @@ func (f *Fleet) Acquire(ctx context.Context, need Need) (*Lease, error) {
 		t, err := f.try(ctx, s, lease)
 		if err == nil && t.refusal == nil {
 			f.taken(need, lease.a)
+			lease.VCPUs = uint32(s.claim.cores)
 			return lease, nil
 		}
 		lease.Release(Unfit)

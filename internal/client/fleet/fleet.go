@@ -87,6 +87,9 @@ func findCompanion(ctx context.Context, progress func(string)) (string, error) {
 
 // Lease is one job's share in an allocation, until Release.
 type Lease struct {
+	// VCPUs is the job's claim, or else the pool's default.
+	VCPUs uint32
+
 	f     *Fleet
 	place place
 	a     *allocation
