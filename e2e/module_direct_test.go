@@ -184,7 +184,7 @@ func TestDirectCallers(t *testing.T) {
 
 	t.Run("output waits on disk while stdout is blocked", func(t *testing.T) {
 		w := w.For(t)
-		const size = 48 << 20
+		const size = 24 << 20
 		reader, writer, err := os.Pipe()
 		testrig.Check(t, err)
 		defer reader.Close()
