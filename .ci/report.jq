@@ -11,6 +11,7 @@ def parts: reduce .[] as $line ({own: [], logs: [], into: "own"};
   if $line | test("^\\s+\\w+\\.go:\\d+: |^\\S") then .into = (if $line | attachment then "logs" else "own" end) else . end
   | .[.into] += [$line]);
 
+# What is not JSON comes from scripts/test or from go itself.
 [inputs | (fromjson? | objects) // {Package: "go test", Action: "build-output", Output: "\(.)\n"}]
 | group_by([.Package // .ImportPath, .Test])
 | map({
@@ -22,7 +23,8 @@ def parts: reduce .[] as $line ({own: [], logs: [], into: "own"};
   })
 | map(select(.verdict != "pass" and (.test or .verdict != "skip")) | . + (.events | said | parts)) as $bad
 | ($bad | map(select(.own != []))) as $spoke
-| (map(select(.verdict == "pass" and (.test | not) and .seconds > 0) | "ok  \(.name) \(.seconds)s")[]),
+| (map(select(.name == "go test"))[] | .events | said[-20:][]),
+  (map(select(.verdict == "pass" and (.test | not) and .seconds > 0) | "ok  \(.name) \(.seconds)s")[]),
   (map(select(.test and (.name | test(" .*/") | not))) | sort_by(-.seconds)[:8][] | "slow  \(.name) \(.seconds)s"),
   ($bad[:5][] | select(.logs != []) | "\n-- logs of \(.name)", .logs[-80:][]),
   ($spoke[:10][] | "\n-- \(.verdict): \(.name)", (.own | clip([12, 80 / ($spoke | length) | floor] | max))[]),
