@@ -17,12 +17,13 @@ def parts: reduce .[] as $line ({own: [], logs: [], into: "own"};
 | map({
     name: ([(.[0].Package // .[0].ImportPath | sub("^github.com/cortexkit/ck-motor/"; "")), .[0].Test // empty] | join(" ")),
     test: (.[0].Test != null),
-    verdict: (map(.Action | select(IN("pass", "fail", "skip", "build-fail"))) | last // if .[0].Test then "unfinished" else "pass" end),
+    verdict: ((map(.Action | select(IN("pass", "fail", "skip", "build-fail"))) | last) // if .[0].Test then "unfinished" else "pass" end),
     seconds: (map(.Elapsed // empty) | last // 0),
     events: .
   })
 | map(select(.verdict != "pass" and (.test or .verdict != "skip")) | . + (.events | said | parts)) as $bad
-| ($bad | map(select(.own != []))) as $spoke
+# A panic or a timeout leaves many tests unfinished, and its words with one of them.
+| ($bad | map(select(.own != [])) | sort_by(.own | any(test("^(panic|fatal error): ")) | not)) as $spoke
 | (map(select(.name == "go test"))[] | .events | said[-20:][]),
   (map(select(.verdict == "pass" and (.test | not) and .seconds > 0) | "ok  \(.name) \(.seconds)s")[]),
   (map(select(.test and (.name | test(" .*/") | not))) | sort_by(-.seconds)[:8][] | "slow  \(.name) \(.seconds)s"),
