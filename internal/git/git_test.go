@@ -102,7 +102,7 @@ func TestIndexIsReadAndWrittenAsGitDoes(t *testing.T) {
 			}
 
 			copied := filepath.Join(testrig.TempDir(t), "index")
-			testrig.Check(t, os.WriteFile(copied, git.EncodeIndex(repo.Format, index.Entries, 0, 0), 0o600))
+			testrig.Check(t, os.WriteFile(copied, git.EncodeIndex(repo.Format, slices.Values(index.Entries), 0, 0, 0), 0o600))
 			for _, question := range [][]string{{"ls-files", "--stage", "-v", "--sparse"}, {"diff-index", "--cached", "--ita-invisible-in-index", "HEAD"}} {
 				cmd := c.GitCommand(question...)
 				cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+copied)
@@ -176,7 +176,7 @@ func FuzzReadIndex(f *testing.F) {
 		if err != nil {
 			return
 		}
-		again, err := git.ReadIndex(tree.SHA1, files{"index": git.EncodeIndex(tree.SHA1, index.Entries, 0, 0)}.ReadFile)
+		again, err := git.ReadIndex(tree.SHA1, files{"index": git.EncodeIndex(tree.SHA1, slices.Values(index.Entries), 0, 0, 0)}.ReadFile)
 		if err != nil || !slices.Equal(again.Entries, index.Entries) {
 			t.Errorf("%+v became %+v, %v", index, again, err)
 		}

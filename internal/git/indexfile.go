@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"iter"
 	"math/bits"
 	"slices"
 	"strings"
@@ -220,24 +221,21 @@ func decodeBitmap(data []byte, limit int) (set []int, rest []byte, ok bool) {
 	return set, data[end+4:], len(set) == 0 || set[len(set)-1] < limit
 }
 
-// EncodeIndex returns the file that holds entries, which must be sorted. uid and
-// gid are the owner of the files as the reader of the index will see it.
-func EncodeIndex(f tree.Format, entries []Entry, uid, gid uint32) []byte {
+// EncodeIndex returns the file that holds entries, which must be sorted, and of which there
+// are about count. uid and gid are the owner of the files as the reader of the index will see it.
+func EncodeIndex(f tree.Format, entries iter.Seq[Entry], count int, uid, gid uint32) []byte {
+	const usualPath = 56
 	be := binary.BigEndian
-	size := indexHeaderSize + 8 + f.Size()
-	for i := range entries {
-		size += entryStatSize + f.Size() + len(entries[i].Path) + 12
-	}
-	out := be.AppendUint32(be.AppendUint32(append(make([]byte, 0, size), "DIRC"...), 2), uint32(len(entries)))
-	sparse := false
-	for i := range entries {
-		e, start := &entries[i], len(out)
+	out := append(make([]byte, 0, (count+1)*(entryStatSize+f.Size()+usualPath)), "DIRC\x00\x00\x00\x02\x00\x00\x00\x00"...)
+	sparse, written := false, uint32(0)
+	for e := range entries {
+		start := len(out)
 		s := e.Stat
 		for _, n := range [...]uint32{s.ChangeSec, s.ChangeNano, s.ModifySec, s.ModifyNano, 0, s.Inode, uint32(e.Mode), uid, gid, s.Size} {
 			out = be.AppendUint32(out, n)
 		}
 		out = append(out, e.ID[:f.Size()]...)
-		word, extended := encodeFlags(e)
+		word, extended := encodeFlags(&e)
 		out = be.AppendUint16(out, word)
 		if extended != 0 {
 			out = be.AppendUint16(out, extended)
@@ -245,8 +243,9 @@ func EncodeIndex(f tree.Format, entries []Entry, uid, gid uint32) []byte {
 		}
 		out = append(out, e.Path...)
 		out = append(out, make([]byte, 8-(len(out)-start)%8)...)
-		sparse = sparse || e.Mode == tree.Directory
+		sparse, written = sparse || e.Mode == tree.Directory, written+1
 	}
+	be.PutUint32(out[8:], written)
 	if sparse {
 		out = append(out, "sdir\x00\x00\x00\x00"...)
 	}

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/tree/disk"
@@ -94,19 +95,29 @@ func (it *item) setFlag(flag itemFlags, on bool) {
 	}
 }
 
+// search finds where the item of that name is or would go.
+func (n *node) search(name string) (int, bool) {
+	return sort.Find(len(n.items), func(i int) int { return strings.Compare(name, n.items[i].name) })
+}
+
 func (n *node) find(name string) *item {
-	for low, high := 0, len(n.items); low < high; {
-		mid := (low + high) / 2
-		switch c := strings.Compare(n.items[mid].name, name); {
-		case c == 0:
-			return &n.items[mid]
-		case c < 0:
-			low = mid + 1
-		default:
-			high = mid
-		}
+	if i, found := n.search(name); found {
+		return &n.items[i]
 	}
 	return nil
+}
+
+// below returns the node of the directory at path from n, or nil.
+func (n *node) below(path string) *node {
+	for name := ""; n != nil && path != ""; {
+		name, path, _ = strings.Cut(path, "/")
+		it := n.find(name)
+		if it == nil {
+			return nil
+		}
+		n = it.child
+	}
+	return n
 }
 
 // touch makes the next pass come here.

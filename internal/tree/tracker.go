@@ -268,16 +268,12 @@ func (t *Tracker) Ignored(ctx context.Context) ([]Ignored, error) {
 	return t.root.listIgnored(nil, ignore.Verdict{}), nil
 }
 
-// Stamps calls each for the files and links that the tracker holds, in the order
-// of git's index, with the stamp that goes with the ID. It holds those of the
-// last Refresh, unless it has been idle since. path is valid during the call,
-// which must not use the tracker.
-func (t *Tracker) Stamps(each func(path []byte, id ID, stamp disk.Stamp)) {
+// Stamps lends use the stamps of the last Refresh, or none if the tracker has been
+// idle since. use must not call the tracker.
+func (t *Tracker) Stamps(use func(Stamper)) {
 	_ = t.lock(context.Background()) // fails only if its context ends
 	defer t.unlock()
-	if t.root != nil {
-		t.root.stamps(make([]byte, 0, 256), each)
-	}
+	use(t.root.stamper())
 }
 
 // Coverage counts a tracker's directories by the way their changes are found.

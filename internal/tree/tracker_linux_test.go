@@ -402,16 +402,19 @@ func TestWorkspaceReportsWhatATreeCannotShow(t *testing.T) {
 func TestStamps(t *testing.T) {
 	f := newFixture(t, newPool(t), Options{}, testrig.Files{".gitignore": "*.o", "a/b": "1", "a.c": "2", "a.o": "", "b": "3"})
 	f.refresh()
-	var paths []string
-	f.Stamps(func(path []byte, id ID, stamp disk.Stamp) {
-		paths = append(paths, string(path))
-		if st, err := disk.StatPath(f.path(string(path))); err != nil || st.Stamp != stamp || id == (ID{}) {
-			t.Errorf("%s: %v, %v", path, stamp, err)
+	f.Stamps(func(stamper Stamper) {
+		for _, path := range []string{".gitignore", "a.c", "a/b", "b", "a.c"} {
+			id, stamp := stamper(path)
+			if st, err := disk.StatPath(f.path(path)); err != nil || st.Stamp != stamp || id == (ID{}) {
+				t.Errorf("%s: %v, %v", path, stamp, err)
+			}
+		}
+		for _, path := range []string{"a", "a.o", "a/c", "b/c", "z", "z/b"} {
+			if id, _ := stamper(path); id != (ID{}) {
+				t.Errorf("%s is no file of the tree, and has a stamp", path)
+			}
 		}
 	})
-	if !slices.Equal(paths, []string{".gitignore", "a.c", "a/b", "b"}) {
-		t.Errorf("paths: %q", paths)
-	}
 }
 
 func TestHugeStrayFileIsNotRead(t *testing.T) {

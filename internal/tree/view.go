@@ -103,16 +103,30 @@ func (n *node) collect(v *View) {
 	}
 }
 
-func (n *node) stamps(prefix []byte, each func([]byte, ID, disk.Stamp)) {
-	entries := n.dir.entries() // unlike the items, in git's order
-	for i := range entries {
-		switch it := n.find(entries[i].Name); {
-		case it == nil || it.mode == 0:
-		case it.child != nil:
-			it.child.stamps(append(append(prefix, it.name...), '/'), each)
-		default:
-			each(append(prefix, it.name...), it.id, it.stamp)
+// Stamper gives the ID of the file or link at path, and the stamp that goes with it. The ID is zero if there is none.
+type Stamper func(path string) (ID, disk.Stamp)
+
+// stamper is quickest when it is asked in order. n may be nil.
+func (n *node) stamper() Stamper {
+	at, next := n, 0
+	return func(path string) (ID, disk.Stamp) {
+		dir, name := Split(path)
+		if at == nil || at.path != dir {
+			if at, next = n.below(dir), 0; at == nil {
+				return ID{}, disk.Stamp{}
+			}
 		}
+		if next >= len(at.items) || at.items[next].name != name {
+			var found bool
+			if next, found = at.search(name); !found {
+				return ID{}, disk.Stamp{}
+			}
+		}
+		it := &at.items[next]
+		if next++; !it.mode.IsBlob() {
+			return ID{}, disk.Stamp{}
+		}
+		return it.id, it.stamp
 	}
 }
 

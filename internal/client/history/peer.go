@@ -72,7 +72,6 @@ type Root struct {
 type Exchange struct {
 	peer  *Peer
 	roots []exchangeRoot
-	bytes int64
 }
 
 type exchangeRoot struct {
@@ -207,7 +206,7 @@ func (x *Exchange) update(ctx context.Context, conn *wire.Conn, i int, b belief)
 			writing.Lock()
 			defer writing.Unlock()
 			gains[state.Path] = update.Gain
-			return x.write(ctx, conn, update, pack)
+			return writeUpdate(ctx, conn, update, pack)
 		})
 	}
 	if err := group.Wait(); errors.Is(err, errLongShot) {
@@ -295,6 +294,3 @@ func (p *Peer) forgetOldest() {
 	}
 	delete(p.roots, oldest)
 }
-
-// Bytes is the size of the updates and packs written so far, before the link's compression.
-func (x *Exchange) Bytes() int64 { return x.bytes }

@@ -92,8 +92,8 @@ func idsOf(objects []git.Named) []tree.ID {
 	return ids
 }
 
-// write queues an update and its pack, if it has one, which it closes.
-func (x *Exchange) write(ctx context.Context, conn *wire.Conn, update wire.GitUpdate, files *packFiles) error {
+// writeUpdate queues an update and its pack, if it has one, which it closes.
+func writeUpdate(ctx context.Context, conn *wire.Conn, update wire.GitUpdate, files *packFiles) error {
 	if files != nil {
 		defer files.close()
 	}
@@ -102,23 +102,22 @@ func (x *Exchange) write(ctx context.Context, conn *wire.Conn, update wire.GitUp
 		return err
 	}
 	buf := make([]byte, min(len(data), chunkSize))
-	if err := x.stream(ctx, conn.WriteData, wire.KindGitUpdate, bytes.NewReader(data), buf); err != nil || files == nil {
+	if err := stream(ctx, conn.WriteData, wire.KindGitUpdate, bytes.NewReader(data), buf); err != nil || files == nil {
 		return err
 	}
 	buf = make([]byte, chunkSize)
-	if err := x.stream(ctx, conn.WriteRaw, wire.KindGitPackIndex, files.index, buf); err != nil {
+	if err := stream(ctx, conn.WriteRaw, wire.KindGitPackIndex, files.index, buf); err != nil {
 		return err
 	}
-	return x.stream(ctx, conn.WriteRaw, wire.KindGitPack, files.pack, buf)
+	return stream(ctx, conn.WriteRaw, wire.KindGitPack, files.pack, buf)
 }
 
-func (x *Exchange) stream(ctx context.Context, write func(kind wire.Kind, head, data []byte) error, kind wire.Kind, from io.Reader, buf []byte) error {
+func stream(ctx context.Context, write func(kind wire.Kind, head, data []byte) error, kind wire.Kind, from io.Reader, buf []byte) error {
 	for ctx.Err() == nil {
 		n, err := from.Read(buf)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		x.bytes += int64(n)
 		if err := write(kind, nil, buf[:n]); err != nil || n == 0 {
 			return err
 		}

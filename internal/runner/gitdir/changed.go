@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
@@ -27,7 +28,7 @@ func (m *Mirror) Changed() *contract.GitStateChange {
 		before.branch = strings.TrimSpace(branch)
 	}
 	after, index := readSummary(s.Format, g.top)
-	entries := s.entries()
+	entries := slices.Collect(s.entries)
 	if after == before && index != nil && index.Digest == git.NewIndex(s.Format, entries).Digest {
 		return nil
 	}

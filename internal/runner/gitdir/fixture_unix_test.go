@@ -109,11 +109,15 @@ func (f *fixture) upload() (*Pinned, cost) {
 	exchange, reception := f.peer.Begin([]history.Root{f.root}), f.store.Receive("client")
 	defer reception.Close()
 	testrig.Check(f.t, exchange.Offer(ctx, conn))
+	var bytes int64
 	for rounds := 1; rounds <= 2; rounds++ {
 		testrig.Check(f.t, conn.Flush())
 		for frame, err := conn.Read(); !errors.Is(err, io.EOF); frame, err = conn.Read() {
 			testrig.Check(f.t, err)
 			testrig.Check(f.t, reception.Handle(frame))
+			if frame.Kind != wire.KindGitOffer {
+				bytes += int64(len(frame.Body))
+			}
 		}
 		var frame wire.Frame
 		need := reception.Need()
@@ -131,7 +135,7 @@ func (f *fixture) upload() (*Pinned, cost) {
 			testrig.Check(f.t, err)
 			f.t.Cleanup(pinned.Release)
 			exchange.Confirm()
-			return pinned, cost{rounds, exchange.Bytes()}
+			return pinned, cost{rounds, bytes}
 		}
 		testrig.Check(f.t, exchange.Answer(ctx, conn, frame))
 	}

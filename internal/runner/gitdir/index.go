@@ -15,19 +15,35 @@ import (
 // jobID is the user and group that own a workspace's files as the job sees them.
 const jobID = 1000
 
-// entries returns the state's index, without stat data.
-func (s *state) entries() []git.Entry {
-	var entries []git.Entry
-	if s.dir != nil {
-		entries = make([]git.Entry, 0, int(s.dir.Count)+len(s.exceptions))
-	}
+// Files describes a root whose files are in place.
+type Files struct {
+	Tree *tree.Dir
+	// Stamps is as tree.Tracker's.
+	Stamps func(use func(tree.Stamper))
+}
+
+// entries yields the state's index, without stat data.
+func (s *state) entries(yield func(git.Entry) bool) {
 	var paths arena
+	more := true
 	s.walkIndex(func(path []byte, file *tree.Entry) {
-		entries = append(entries, git.Entry{Path: paths.keep(path), ID: file.ID, Mode: file.Mode})
+		more = more && yield(git.Entry{Path: paths.keep(path), ID: file.ID, Mode: file.Mode})
 	}, func(e *wire.GitEntry) {
-		entries = append(entries, git.Entry{Path: e.Path, ID: e.ID, Mode: e.Mode, Stage: e.Stage, Flags: git.Flags(e.Flags)})
+		more = more && yield(git.Entry{Path: e.Path, ID: e.ID, Mode: e.Mode, Stage: e.Stage, Flags: git.Flags(e.Flags)})
 	}, nil)
-	return entries
+}
+
+// arena makes many strings out of few allocations.
+type arena struct{ block strings.Builder }
+
+func (a *arena) keep(text []byte) string {
+	if a.block.Cap()-a.block.Len() < len(text) {
+		a.block.Reset()
+		a.block.Grow(max(len(text), 32<<10))
+	}
+	start := a.block.Len()
+	a.block.Write(text)
+	return a.block.String()[start:]
 }
 
 // Git trusts a file's stat data only if it is from a second before the index's
@@ -65,39 +81,44 @@ func (g *dotGit) ripenIndex(root *tree.Dir) error {
 	return err
 }
 
-// index returns the index file for a root that holds the files in stamps. An
+// index returns the index file for a root whose files are in place. An
 // entry gets stat data only if the file's bytes are what the caller's git calls clean.
 // If many of those files are young, latest is the second of the youngest; else 0.
-func (s *state) index(ctx context.Context, stamps []stamped) (data []byte, latest int64, err error) {
-	entries := s.entries()
+func (s *state) index(ctx context.Context, files Files) (data []byte, latest int64, err error) {
 	clean := map[string]tree.ID{}
 	for _, e := range s.exceptions {
 		if e.Clean != (tree.ID{}) {
 			clean[e.Path] = e.Clean
 		}
 	}
-	stamps, skip := below(stamps, s.Path)
 	now := time.Now().Unix()
 	young, youngFiltered := 0, 0
-	for i := range entries {
-		e := &entries[i]
-		for len(stamps) > 0 && stamps[0].path[skip:] < e.Path {
-			stamps = stamps[1:]
+	stat := func(e git.Entry, stamper tree.Stamper) git.Stat {
+		id, stamp := stamper(tree.Join(s.Path, e.Path))
+		if id == (tree.ID{}) || e.Stage != 0 || e.Flags&git.IntentToAdd != 0 || id != e.ID && id != clean[e.Path] {
+			return git.Stat{}
 		}
-		if len(stamps) == 0 || stamps[0].path[skip:] != e.Path || e.Stage != 0 || e.Flags&git.IntentToAdd != 0 {
-			continue
-		}
-		file := &stamps[0]
-		if file.id != e.ID && file.id != clean[e.Path] {
-			continue
-		}
-		if e.Stat = file.stat; int64(e.Stat.ModifySec) >= now {
-			young, latest = young+1, max(latest, int64(e.Stat.ModifySec))
-			if file.id != e.ID {
+		stat := git.StatOf(stamp)
+		if int64(stat.ModifySec) >= now {
+			young, latest = young+1, max(latest, int64(stat.ModifySec))
+			if id != e.ID {
 				youngFiltered++
 			}
 		}
+		return stat
 	}
+	count := len(s.exceptions)
+	if s.dir != nil {
+		count += int(s.dir.Count)
+	}
+	files.Stamps(func(stamper tree.Stamper) {
+		data = git.EncodeIndex(s.Format, func(yield func(git.Entry) bool) {
+			s.entries(func(e git.Entry) bool {
+				e.Stat = stat(e, stamper)
+				return yield(e)
+			})
+		}, count, jobID, jobID)
+	})
 	if youngFiltered > maxYoungFiltered && slices.ContainsFunc(s.files, func(f wire.GitFile) bool { return f.Name == wire.GitCleanFilter }) {
 		select {
 		case <-time.After(time.Until(secondOver(now))):
@@ -108,7 +129,7 @@ func (s *state) index(ctx context.Context, stamps []stamped) (data []byte, lates
 	if young <= maxYoung {
 		latest = 0
 	}
-	return git.EncodeIndex(s.Format, entries, jobID, jobID), latest, nil
+	return data, latest, nil
 }
 
 // indexTree is the tree that git write-tree would make of an index, or zero if it has conflicts.

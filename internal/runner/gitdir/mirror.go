@@ -9,7 +9,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"sync"
 
 	"github.com/cortexkit/ck-motor/internal/durable"
 	"github.com/cortexkit/ck-motor/internal/git"
@@ -37,7 +36,6 @@ func (m *Mirror) Install(ctx context.Context, pinned *Pinned, root int, files Fi
 	if err := in.wait(); err != nil {
 		return err
 	}
-	stamps := sync.OnceValue(files.list)
 	if err := m.removeStale(in.checkout); err != nil {
 		return fmt.Errorf("remove the .git of a former submodule: %w", err)
 	}
@@ -59,7 +57,7 @@ func (m *Mirror) Install(ctx context.Context, pinned *Pinned, root int, files Fi
 		err := os.MkdirAll(in.repo.packDir(s.Format), 0o700)
 		if err == nil {
 			err = m.write(g, s, objects, func() (data []byte, err error) {
-				data, g.young.second, err = s.index(ctx, stamps())
+				data, g.young.second, err = s.index(ctx, files)
 				if g.young.root = nil; g.young.second != 0 {
 					g.young.root = files.Tree
 				}

@@ -35,7 +35,9 @@ func TestEditsAndKnownBranchesNeedNoGit(t *testing.T) {
 		return last == previous
 	})
 	pinned, _ := f.upload()
-	files := Files{Tree: f.root.Tree, Stamps: func(func([]byte, tree.ID, disk.Stamp)) {}}
+	files := Files{Tree: f.root.Tree, Stamps: func(use func(tree.Stamper)) {
+		use(func(string) (tree.ID, disk.Stamp) { return tree.ID{}, disk.Stamp{} })
+	}}
 	mirror := NewMirror(testrig.TempDir(t), filepath.Join(testrig.TempDir(t), "record"))
 	testrig.Check(t, mirror.Install(t.Context(), pinned, 0, files))
 	index, err := disk.StatPath(filepath.Join(mirror.dir, indexName))
