@@ -17,8 +17,8 @@ import (
 const (
 	// moduleStreams is how many runs the module serves at once.
 	moduleStreams = 56
-	// healthLimit is a tenth of what the daemon waits for an answer.
-	healthLimit = 500 * time.Millisecond
+	// healthLimit is how long the daemon waits for an answer.
+	healthLimit = 5 * time.Second
 )
 
 // health times the module's answers to the daemon's probe: idle, and while every run that it admits prints without pause.

@@ -17,6 +17,7 @@ import (
 
 const (
 	dialTimeout = 2 * time.Second
+	sendBuffer  = 128 << 10
 	// HandshakeTimeout bounds the whole handshake, on each side.
 	HandshakeTimeout    = 2 * time.Second
 	maxHandshakeMessage = 4096
@@ -95,6 +96,8 @@ func Dial(ctx context.Context, file *ConnectionFile) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	// What waits in the kernel is ahead of the answer to a health check, and Linux would let that grow to 4 MiB.
+	_ = socket.(*net.TCPConn).SetWriteBuffer(sendBuffer)
 	conn := NewConn(socket)
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if err := conn.prove(file); err != nil {
