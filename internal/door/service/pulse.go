@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/resident"
@@ -43,8 +44,8 @@ type watched struct {
 	// open ends at Close.
 	open  context.Context
 	close context.CancelFunc
-	// hung is set, by the reader, once the service has been found so.
-	hung error
+	// hung is set once the service has been found so, by the reader or the writer.
+	hung atomic.Pointer[error]
 }
 
 func (d *Door) watched(socket net.Conn) *watched {
@@ -60,21 +61,34 @@ func (w *watched) Close() error {
 
 func (w *watched) Read(p []byte) (int, error) {
 	for {
-		_ = w.SetReadDeadline(time.Now().Add(w.door.beat)) // A closed socket shows in the read.
-		n, err := w.Conn.Read(p)
-		switch {
-		case err != nil && w.hung != nil:
-			return n, w.hung
-		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return n, err
+		var deadline time.Time
+		if w.hung.Load() == nil { // Otherwise nothing waits, and a pause of this process must not hide what is left.
+			deadline = time.Now().Add(w.door.beat)
 		}
-		if w.hung = w.door.pulse(w.open); w.hung != nil {
-			// From here on the service's writes fail, so what is left to read is all that it ever said.
-			if socket, ok := w.Conn.(*net.UnixConn); !ok || socket.CloseRead() != nil {
-				return 0, w.hung
-			}
+		_ = w.SetReadDeadline(deadline) // A closed socket shows in the read.
+		n, err := w.Conn.Read(p)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			_ = w.check() // The next read says so.
+			continue
+		}
+		if hung := w.hung.Load(); err != nil && hung != nil {
+			err = *hung
+		}
+		return n, err
+	}
+}
+
+// check ends the line if its service has hung. From then on the service's writes fail, so what is left to read is all
+// that it ever said.
+func (w *watched) check() error {
+	hung := w.door.pulse(w.open)
+	if hung != nil {
+		w.hung.Store(&hung)
+		if socket, ok := w.Conn.(*net.UnixConn); !ok || socket.CloseRead() != nil {
+			_ = w.Conn.Close()
 		}
 	}
+	return hung
 }
 
 func (w *watched) Write(p []byte) (written int, err error) {
@@ -84,7 +98,7 @@ func (w *watched) Write(p []byte) (written int, err error) {
 		if written += n; !errors.Is(err, os.ErrDeadlineExceeded) {
 			return written, err
 		}
-		if err := w.door.pulse(w.open); err != nil {
+		if err := w.check(); err != nil {
 			return written, err
 		}
 	}

@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"os/exec"
@@ -77,6 +78,37 @@ func TestAHungServiceGivesARefusalOnlyIfItCanNoLongerSubmit(t *testing.T) {
 		// On a busy machine even the early event can come too late. Either way the two ends must agree.
 		if submitted := <-late == nil; !strings.Contains(fmt.Sprint(err), "does not answer") || isRefusal(err) == submitted {
 			t.Errorf("with submitted=%v the run gave %v", submitted, err)
+		}
+	}
+}
+
+// With a negative beat every deadline has passed before its call, as for a caller that is itself held up.
+func TestALineThatIsFoundHungGivesWhatWasSaidAndEnds(t *testing.T) {
+	for _, byWriter := range []bool{false, true} {
+		said, wake := make(chan struct{}), make(chan struct{})
+		d, _ := dying(t, func(conn *wire.Conn, _ wire.Frame) {
+			_ = conn.Send(submitting())
+			close(said)
+			<-wake
+		})
+		defer close(wake)
+		socket, err := d.place.Dial(t.Context())
+		testrig.Check(t, err)
+		for range 2 {
+			testrig.Check(t, wire.NewConn(socket, false).Send(wire.Done{}))
+		}
+		<-said
+		d.beat = -time.Second
+		w := d.watched(socket)
+		defer w.Close()
+		if byWriter {
+			if _, err := w.Write([]byte{0}); !isHung(err) {
+				t.Fatalf("the write gave %v", err)
+			}
+			d.beat = 2 * testrig.Patience // The reader would find nothing by itself.
+		}
+		if left, err := io.ReadAll(w); len(left) == 0 || !isHung(err) {
+			t.Errorf("found by the writer: %v; the read gave %q and %v", byWriter, left, err)
 		}
 	}
 }
