@@ -5,6 +5,7 @@ package fleet
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -50,6 +51,8 @@ type Fleet struct {
 	placing map[place]chan struct{}
 	// crowded counts, for each pool, this client's jobs that wait for a node.
 	crowded map[string]int
+	// freed holds the allocations lately given back, with the time. Nomad may not have their room yet.
+	freed map[*allocation]time.Time
 }
 
 type place struct{ pool, workspace string }
@@ -76,6 +79,7 @@ func New(opts Options) *Fleet {
 	f := &Fleet{
 		opts: opts, warmth: warmth{path: opts.File}, broker: broker.New(findCompanion),
 		current: map[place]*allocation{}, placing: map[place]chan struct{}{}, crowded: map[string]int{},
+		freed: map[*allocation]time.Time{},
 	}
 	f.life, f.stop = context.WithCancel(context.Background())
 	return f
@@ -198,8 +202,15 @@ func (f *Fleet) retire(where place, a *allocation) {
 		delete(f.current, where)
 	}
 	if a.users == 0 && !a.busy {
+		f.forgetFreed()
+		f.freed[a] = time.Now()
 		f.giveBack(a)
 	}
+}
+
+// forgetFreed is for a caller that holds mu.
+func (f *Fleet) forgetFreed() {
+	maps.DeleteFunc(f.freed, func(_ *allocation, when time.Time) bool { return time.Since(when) > vacatePatience })
 }
 
 // giveBack ends an allocation in the background. If Nomad does not hear, the allocation soon ends by itself.
@@ -211,17 +222,21 @@ func (f *Fleet) giveBack(a *allocation) {
 	})
 }
 
-// vacate ends this client's idle allocations on the given nodes, or on all, and reports whether there were any.
-func (f *Fleet) vacate(c *cluster, among []string) (some bool) {
+// vacate ends this client's idle allocations on the given nodes, or on all. It reports whether room is about to come
+// there, from those or from one that had just ended.
+func (f *Fleet) vacate(c *cluster, among []string) bool {
+	there := func(a *allocation) bool {
+		return a.cluster.name == c.name && (among == nil || slices.Contains(among, a.node.ID))
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.forgetFreed()
 	for where, a := range f.current {
-		if where.pool == c.name && a.users == 0 && !a.busy && (among == nil || slices.Contains(among, a.node.ID)) {
+		if a.users == 0 && !a.busy && there(a) {
 			f.retire(where, a)
-			some = true
 		}
 	}
-	return some
+	return slices.ContainsFunc(slices.Collect(maps.Keys(f.freed)), there)
 }
 
 // crowd keeps allocations in a pool from lingering until the returned function is called.

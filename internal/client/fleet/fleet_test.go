@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -63,6 +65,24 @@ func TestAJobBehindASlowPlacementIsToldThatItWaits(t *testing.T) {
 	if _, _, err := f.shareOrLead(t.Context(), where, &search{Need: Need{Waiting: func(string) error { return told }}}); !errors.Is(err, told) {
 		t.Errorf("the wait ended with %v", err)
 	}
+}
+
+func TestAWarmNodeIsWaitedForWhileItsIdleAllocationEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, where := New(Options{Log: slog.New(slog.DiscardHandler)}), place{"team", "/workspace"}
+		defer f.Close()
+		absent := broker.New(func(context.Context, func(string)) (string, error) { return "", os.ErrNotExist })
+		a := &allocation{cluster: &cluster{name: where.pool, broker: absent}, node: Node{Node: broker.Node{ID: "warm"}}, users: 1}
+		f.current[where] = a
+		(&Lease{f: f, place: where, a: a}).Release(Ended)
+		time.Sleep(idleFor + time.Second)
+		if f.vacate(a.cluster, []string{"other"}) || !f.vacate(a.cluster, []string{"warm"}) {
+			t.Error("room is not expected on the warm node alone")
+		}
+		if time.Sleep(vacatePatience); f.vacate(a.cluster, nil) {
+			t.Error("room is still expected")
+		}
+	})
 }
 
 func TestANodeThatCannotBeReadDoesNotHideTheOthers(t *testing.T) {
