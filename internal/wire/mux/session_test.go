@@ -124,9 +124,11 @@ func TestStreamsArriveWholeAndGiveTheirWindowsBack(t *testing.T) {
 			})
 		}
 		streams.Wait()
-		if lent := p.client.lent.Load() + p.server.lent.Load(); lent != 0 || p.client.Streams() != 0 {
-			t.Fatalf("%d bytes are still lent, and %d streams are open", lent, p.client.Streams())
+		if lent := p.client.lent.Load() + p.server.lent.Load(); lent != 0 {
+			t.Fatalf("%d bytes are still lent", lent)
 		}
+		// A spare counts while it is being opened.
+		testrig.Eventually(t, "no stream to be in use", func() bool { return p.client.Streams() == 0 })
 	})
 }
 
@@ -135,7 +137,9 @@ func TestASubmissionIsOneWriteAndNeedsNoAnswer(t *testing.T) {
 	// The control stream, the spare, the first pings and the answers to the other end's, each way.
 	const opening = 2 + 2*pingsInARow
 	testrig.Eventually(t, "the opening exchanges", func() bool {
-		return p.up.writes.Load() == opening && p.down.writes.Load() == opening
+		p.client.mu.Lock()
+		defer p.client.mu.Unlock()
+		return p.client.spare != nil && p.up.writes.Load() == opening && p.down.writes.Load() == opening
 	})
 	p.down.lost.Store(true)
 	near, err := p.client.Open(t.Context())
@@ -189,11 +193,11 @@ func TestCloseUnblocksBothEnds(t *testing.T) {
 func TestStalledReadersHoldBoundedMemoryAndDelayNobody(t *testing.T) {
 	const stalled = 56
 	p := newPair(t, never)
-	testrig.Eventually(t, "the first ping", func() bool { return p.client.roundTrip.Load() != 0 })
-	p.client.roundTrip.Store(int64(time.Minute)) // Every lap is quick, so every window wants to grow.
 	var writers sync.WaitGroup
 	var nears []*stream
 	for range stalled {
+		// Every lap is then quick, so every window wants to grow. Each of the first pings may undo this once.
+		p.client.roundTrip.Store(int64(time.Minute))
 		near, far := p.open(t)
 		writers.Go(func() {
 			for block := make([]byte, maxChunk); ; {
@@ -241,7 +245,7 @@ func TestHeartbeatsKeepAnIdleSessionAndSilenceEndsIt(t *testing.T) {
 		t.Run(silent, func(t *testing.T) {
 			t.Parallel()
 			p := newPair(t, 300*time.Millisecond)
-			testrig.Eventually(t, "more heartbeats than a session may miss", func() bool { return p.up.writes.Load() > 10+deadBeats })
+			testrig.Eventually(t, "more heartbeats than a session may miss", func() bool { return p.up.writes.Load() > 2+2*pings+deadBeats })
 			lost, listener := p.up, p.server
 			if silent == "server" {
 				lost, listener = p.down, p.client
