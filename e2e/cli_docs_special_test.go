@@ -44,9 +44,7 @@ func docInterrupted(t *testing.T, w *world.World) {
 
 	greets := func(call *world.Call) {
 		t.Helper()
-		call.Await("127.0.0.1:")
-		conn, err := net.Dial("tcp", regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(call.Stderr()))
-		testrig.Check(t, err)
+		conn := dialForwarded(t, call)
 		defer conn.Close()
 		greeting, err := io.ReadAll(conn)
 		testrig.Check(t, err)
@@ -61,6 +59,15 @@ func docInterrupted(t *testing.T, w *world.World) {
 	server.Signal(os.Interrupt)
 	server.Wait().Expect(203)
 	visitor.Wait().Expect(203)
+}
+
+// dialForwarded connects to the local port that a command line chose for its --forward.
+func dialForwarded(t *testing.T, call *world.Call) *net.TCPConn {
+	t.Helper()
+	call.Await("127.0.0.1:")
+	conn, err := net.Dial("tcp", regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(call.Stderr()))
+	testrig.Check(t, err)
+	return conn.(*net.TCPConn)
 }
 
 // docAwait waits until a command has said something so many times, for as long as a build may take.

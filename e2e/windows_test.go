@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -195,18 +196,17 @@ func windowsTerminal(c windowsCase) {
 }
 
 func windowsForward(c windowsCase) {
-	var ports [2]int
-	for i := range ports {
-		free, err := net.Listen("tcp", "127.0.0.1:0")
-		testrig.Check(c, err)
-		ports[i] = free.Addr().(*net.TCPAddr).Port
-		testrig.Check(c, free.Close())
-	}
+	// Wine shares this machine's loopback. The kernel gives ports this low to no other test, so a free one stays free.
+	var port int
+	testrig.Eventually(c, "a free port", func() bool {
+		port = 10000 + rand.IntN(20000)
+		free, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+		return err == nil && free.Close() == nil
+	})
 	gate, open := c.m.gate("forward")
-	call := c.start(fmt.Sprint("probe serve ", ports[1], " ", gate), "--forward", fmt.Sprint(ports[0], ":", ports[1]))
+	call := c.start(fmt.Sprint("probe serve ", port, " ", gate), "--forward", fmt.Sprint("0:", port))
 	call.Await("listening\n")
-	conn, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: ports[0]})
-	testrig.Check(c, err)
+	conn := dialForwarded(c.T, call)
 	defer conn.Close()
 	fmt.Fprint(conn, "this")
 	testrig.Check(c, conn.CloseWrite())
