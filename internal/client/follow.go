@@ -165,7 +165,6 @@ func (f *follower) handle(frame wire.Frame) (over bool, err error) {
 		if err := frame.Decode(&started); err != nil || f.next > 0 {
 			return false, err
 		}
-		// Without its monotonic reading, the time counts a laptop's sleep.
 		f.next = 1
 		return false, f.emit(Event{Started: (*contract.Started)(&started)})
 	case wire.KindNotice:

@@ -111,10 +111,7 @@ type answer[T any] struct {
 }
 
 // askNodes sends a request to nodes of a pool. One that cannot be asked has its fault for an answer.
-func askNodes[T any, P interface {
-	*T
-	wire.Message
-}](ctx context.Context, c *Client, nodes []fleet.Node, target link.Target, request wire.Message) []answer[T] {
+func askNodes[T any, P wire.Pointer[T]](ctx context.Context, c *Client, nodes []fleet.Node, target link.Target, request wire.Message) []answer[T] {
 	answers := make([]answer[T], len(nodes))
 	var asking errgroup.Group
 	asking.SetLimit(parallelNodes)

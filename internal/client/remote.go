@@ -95,10 +95,7 @@ func (s *stream) close() {
 }
 
 // ask sends one request to a runner and reads its answer.
-func ask[T any, P interface {
-	*T
-	wire.Message
-}](ctx context.Context, r *remote, request wire.Message) (answer T, err error) {
+func ask[T any, P wire.Pointer[T]](ctx context.Context, r *remote, request wire.Message) (answer T, err error) {
 	s, err := r.open(ctx, func(string) {})
 	if err != nil {
 		return answer, err
