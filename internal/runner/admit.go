@@ -128,6 +128,9 @@ func (r *Runner) admit(j *job) (err error) {
 
 // open refuses while the runner takes no new jobs.
 func (r *Runner) open() error {
+	if r.lost() {
+		return &contract.Refusal{Reason: contract.RunnerDraining, Detail: "the runner's state directory was removed, so it is leaving; try again in 10 seconds"}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {

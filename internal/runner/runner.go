@@ -28,6 +28,7 @@ var errLeaving = errors.New("the runner is leaving")
 // Runner is one instance. It is safe for concurrent use.
 type Runner struct {
 	root    string
+	lost    func() bool // see listen.Instance
 	log     *slog.Logger
 	config  *config.Reloader[config.Runner]
 	build   build.Info
@@ -62,7 +63,7 @@ type Runner struct {
 // Open starts an instance on its state root, which the caller has locked, and adopts the jobs of the last one.
 func Open(instance listen.Instance) (_ listen.Runner, err error) {
 	r := &Runner{
-		root: instance.Root, log: instance.Log, config: config.FollowRunner(config.RunnerPath(), instance.Name),
+		root: instance.Root, lost: instance.Lost, log: instance.Log, config: config.FollowRunner(config.RunnerPath(), instance.Name),
 		build: build.Current(), started: fault.Now(), jobs: map[string]*job{}, embedded: instance.Embedded,
 	}
 	r.life, r.stop = context.WithCancelCause(context.Background())

@@ -23,6 +23,7 @@ import (
 func doorstep(t *testing.T, settings string) *Runner {
 	t.Helper()
 	r := &Runner{root: t.TempDir(), log: slog.New(slog.DiscardHandler), jobs: map[string]*job{}, life: t.Context()}
+	r.lost = func() bool { return false }
 	testrig.WriteFiles(t, r.root, testrig.Files{"runner.jsonc": settings})
 	r.config = config.FollowRunner(filepath.Join(r.root, "runner.jsonc"), "main")
 	var err error
@@ -61,6 +62,17 @@ func TestAnUploadThatStandsStillIsRefusedAndHoldsUpNoUpgrade(t *testing.T) {
 			t.Errorf("the job ended as %+v", got)
 		}
 	})
+}
+
+func TestARunnerWhoseDirectoryWasRemovedTakesNoUpload(t *testing.T) {
+	r := doorstep(t, `{"disk_floor": 1}`)
+	j, err := r.register(wire.Greeting{Client: "c"}, wire.Submit{JobID: contract.NewJobID(time.Now()), Workspace: "/w"})
+	testrig.Check(t, err)
+	testrig.Check(t, r.admit(j))
+	r.lost = func() bool { return true }
+	if err := r.admit(j); err == nil || contract.AsRefusal(err, "").Reason != contract.RunnerDraining {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestBelowTheFloorEachEndedJobIsWeighedOnce(t *testing.T) {

@@ -25,6 +25,9 @@ type Instance struct {
 	// Embedded says that it serves its own machine, without SSH.
 	Embedded bool
 	Log      *slog.Logger
+	// Lost reports whether Root was removed under this process, which then leaves within ten seconds.
+	// By then the path may be a successor's.
+	Lost func() bool
 }
 
 // Runner is what sessions are served by. Its methods are called concurrently.

@@ -59,7 +59,7 @@ func serve(ctx context.Context, instance Instance, open func(Instance) (Runner, 
 	defer func() { _ = claim.Close() }()
 	log, logFile := instance.place().Log()
 	defer func() { _ = logFile.Close() }()
-	instance.Log = log
+	instance.Log, instance.Lost = log, claim.Lost
 
 	s := &server{Instance: instance, build: build.Current(), outdated: make(chan build.Info, 1)}
 	pidFile := filepath.Join(s.Root, "runner.pid")
@@ -80,7 +80,7 @@ func serve(ctx context.Context, instance Instance, open func(Instance) (Runner, 
 	var tasks sync.WaitGroup
 	tasks.Go(func() { s.accept(ctx, &tasks) })
 	tasks.Go(func() { s.makeWay(ctx) })
-	s.leave(s.stay(ctx, claim))
+	s.leave(s.stay(ctx))
 	log.Info("leaving", "why", context.Cause(ctx))
 	_ = s.listener.Close()
 
@@ -100,7 +100,7 @@ func serve(ctx context.Context, instance Instance, open func(Instance) (Runner, 
 }
 
 // stay returns the reason to leave, once there is one.
-func (s *server) stay(ctx context.Context, claim *resident.Claim) error {
+func (s *server) stay(ctx context.Context) error {
 	ticker := time.NewTicker(lookInterval)
 	defer ticker.Stop()
 	for idle := time.Duration(0); idle < idleLimit; idle += lookInterval {
@@ -109,7 +109,7 @@ func (s *server) stay(ctx context.Context, claim *resident.Claim) error {
 			return ctx.Err()
 		case <-ticker.C:
 		}
-		if claim.Lost() {
+		if s.Lost() {
 			return errors.New("the state directory was removed")
 		}
 		if s.sessions.Load() > 0 || !s.runner.Idle() {
