@@ -18,6 +18,8 @@ const (
 	// defaultWait is under the minute after which many clients give up on a tool.
 	defaultWait = 45 * time.Second
 	longestWait = time.Hour
+	// shortestWait leaves time to learn that a job has ended, which a caller that polls with no wait never would.
+	shortestWait = time.Second
 
 	defaultBytes = 16 << 10
 	fewestBytes  = 256
@@ -29,8 +31,8 @@ const (
 
 // reading says how long a call waits and how much it returns.
 type reading struct {
-	WaitSeconds uint32 `json:"wait_seconds,omitempty" jsonschema:"how long to wait for the job to end before returning finished=false (default 45)"`
-	MaxBytes    int    `json:"max_bytes,omitempty" jsonschema:"most output to return (default 16384, at most 262144)"`
+	WaitSeconds *uint32 `json:"wait_seconds,omitempty" jsonschema:"how long to wait for the job to end before returning finished=false (default 45, from 1 to 3600)"`
+	MaxBytes    int     `json:"max_bytes,omitempty" jsonschema:"most output to return (default 16384, from 256 to 262144)"`
 }
 
 // A jobReply is the answer of run, attach and cancel.
@@ -94,7 +96,10 @@ type reader struct {
 
 func (s *server) newReader(how reading, from cursor, page bool) *reader {
 	limit := min(max(cmp.Or(how.MaxBytes, defaultBytes), fewestBytes), mostBytes)
-	wait := min(cmp.Or(time.Duration(how.WaitSeconds)*time.Second, defaultWait), longestWait)
+	wait := defaultWait
+	if how.WaitSeconds != nil {
+		wait = min(max(time.Duration(*how.WaitSeconds)*time.Second, shortestWait), longestWait)
+	}
 	return &reader{server: s, excerpt: newExcerpt(from, limit, page), page: page, wait: wait}
 }
 
