@@ -33,6 +33,9 @@ func PoolName(host string) (name string, ok bool) { return strings.CutPrefix(hos
 // Pool returns the pool of that name.
 func (c *Client) Pool(name string) (Pool, error) {
 	pool, ok := c.Pools[name]
+	if len(c.Pools) == 0 {
+		return pool, fmt.Errorf(`the config names no pool; add %q under "pools" there`, name)
+	}
 	if !ok {
 		return pool, fmt.Errorf(`there is no pool %q among %q; add it under "pools" in the config`, name, slices.Sorted(maps.Keys(c.Pools)))
 	}

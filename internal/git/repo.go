@@ -11,8 +11,12 @@ import (
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
-// ErrNotCheckout means that a directory is in no working tree.
-var ErrNotCheckout = errors.New("not in a git checkout")
+var (
+	// ErrNotCheckout means that a directory is in no working tree.
+	ErrNotCheckout = errors.New("not in a git checkout")
+	// ErrDangling means that a linked worktree's or a submodule's repository has been moved or deleted.
+	ErrDangling = errors.New("its .git file leads to no repository")
+)
 
 // Repo is one working tree and its repository. Any goroutine may use it.
 type Repo struct {
@@ -33,9 +37,13 @@ type Repo struct {
 // Open finds the checkout that holds dir.
 func Open(ctx context.Context, dir string) (*Repo, error) {
 	answers, err := revParse(ctx, dir, "--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
-	if failure, ok := errors.AsType[*Error](err); ok &&
-		(strings.Contains(failure.Message, "not a git repository") || strings.Contains(failure.Message, "must be run in a work tree")) {
-		return nil, fmt.Errorf("%s is %w (%w)", dir, ErrNotCheckout, err)
+	if failure, ok := errors.AsType[*Error](err); ok {
+		switch {
+		case strings.Contains(failure.Message, "not a git repository: "): // git names the place only if something pointed there
+			return nil, fmt.Errorf("%w: %w", ErrDangling, err)
+		case strings.Contains(failure.Message, "not a git repository"), strings.Contains(failure.Message, "must be run in a work tree"):
+			return nil, fmt.Errorf("%s is %w (%w)", dir, ErrNotCheckout, err)
+		}
 	}
 	if err != nil {
 		return nil, err

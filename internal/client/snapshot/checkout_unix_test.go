@@ -177,7 +177,7 @@ func TestSubmodules(t *testing.T) {
 	f.Git("submodule", "deinit", "-f", "vendor/lib")
 	expect(".gitignore .gitmodules", "", "vendor/lib")
 	f.Write(testrig.Files{"vendor/lib/.git": "gitdir: /nowhere"})
-	f.expectFailure(f.Path("vendor/lib"), "git submodule update")
+	f.expectFailure(f.Path("vendor/lib"), "move the directory away and run git submodule update")
 	f.Write(testrig.Files{"vendor/lib": testrig.Symlink(lib.Dir)})
 	expect(".gitignore .gitmodules", "", "")
 }

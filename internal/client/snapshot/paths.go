@@ -39,6 +39,9 @@ func (s *Set) Locate(ctx context.Context, cwd string) (Paths, error) {
 	if errors.Is(err, git.ErrNotCheckout) {
 		return Paths{}, rejected(cwd + " is not in a git checkout; change to one, or make one with git init")
 	}
+	if errors.Is(err, git.ErrDangling) {
+		return Paths{}, rejected(fmt.Sprintf("the checkout at %s is broken (%v); if its main checkout has moved, run git worktree repair there", cwd, err))
+	}
 	if err != nil {
 		return Paths{}, rejected(err.Error())
 	}

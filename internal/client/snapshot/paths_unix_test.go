@@ -28,7 +28,11 @@ func TestLocateAndCheck(t *testing.T) {
 			t.Errorf("Locate(%s) = %v, %v", cwd, got, err)
 		}
 	}
-	for cwd, want := range map[string]string{outside: "git init", top + "/.git/info": "not in a git checkout", top + "/gone": "gone", "d": "absolute"} {
+	testrig.WriteFiles(t, outside, testrig.Files{"orphan/.git": "gitdir: " + outside + "/moved/.git/worktrees/orphan"})
+	for cwd, want := range map[string]string{
+		outside: "git init", top + "/.git/info": "not in a git checkout", top + "/gone": "gone", "d": "absolute",
+		outside + "/orphan": "git worktree repair",
+	} {
 		if _, err := f.set.Locate(t.Context(), cwd); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Locate(%s): %v", cwd, err)
 		}

@@ -141,7 +141,8 @@ func (sub *submodule) update(ctx context.Context, set *Set, parent *repository) 
 	}
 	repo, err := set.repoAt(ctx, dir)
 	if err != nil {
-		return fmt.Errorf("the submodule %s is broken (%w); repair it with git submodule update --init, or remove its .git", dir, err)
+		// git neither updates a submodule in this state nor clones into a directory that holds files.
+		return fmt.Errorf("the submodule %s is broken (%w); mend its .git, or move the directory away and run git submodule update --init", dir, err)
 	}
 	if repo.Top != dir { // its .git is no repository, or a link leads here
 		return nil
