@@ -79,7 +79,7 @@ func (s *server) checkCheckout(ctx context.Context, d *Diagnosis, cwd string) {
 	spec, err := s.locate(ctx, &client.Request{Cwd: cwd})
 	switch {
 	case spec.Paths.Key == "":
-		d.add("checkout", wire.Warning, contract.AsRefusal(err, "").Detail, "cd into a checkout to have it examined too")
+		d.add("checkout", wire.Warning, contract.AsRefusal(err, "").Detail, "cd into a checkout where git status works, to have it examined too")
 	case err != nil:
 		d.add("checkout", wire.Failed, err.Error(), "${EDITOR:-vi} "+shell.Quote(filepath.Join(spec.Paths.Key, config.ProjectFile)))
 	default:
