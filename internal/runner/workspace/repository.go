@@ -316,6 +316,10 @@ func (r *repository) collect(inUse func() map[tree.ID]bool, recent int, waste fl
 			delete(r.trees, held.dir.ID)
 		}
 	}
+	if len(kept) == before && r.growth == 0 && recent > 0 {
+		r.mu.Unlock()
+		return nil // Nothing has become garbage, and looking holds up a job for a time that grows with the files.
+	}
 	r.content.Retain(kept, waste)
 	var err error
 	if r.growth = 0; len(kept) < before || len(r.layouts) > maxLayouts {
