@@ -26,7 +26,7 @@ func (v *view) addGit(configHome string) {
 }
 
 func (v *view) copyGitAccess(to *strings.Builder, path string, depth int) {
-	for line := range settings(v.seen.read(path)) {
+	for line := range settings(joinContinued(v.seen.read(path))) {
 		if strings.EqualFold(line.section+"."+line.key, "include.path") && depth > 0 {
 			included := strings.Trim(line.value, `"`)
 			if !filepath.IsAbs(included) && !strings.HasPrefix(included, "~/") {
@@ -37,6 +37,33 @@ func (v *view) copyGitAccess(to *strings.Builder, path string, depth int) {
 			fmt.Fprintf(to, "[%s]\n%s = %s\n", line.section, line.key, line.value)
 		}
 	}
+}
+
+// joinContinued undoes the line breaks that a git config file escapes with a backslash, which it cannot in a comment.
+func joinContinued(text string) string {
+	var joined strings.Builder
+	var quoted, comment, escaped bool
+	for _, c := range []byte(strings.ReplaceAll(text, "\r\n", "\n")) {
+		switch {
+		case escaped:
+			if escaped = false; c != '\n' {
+				joined.Write([]byte{'\\', c})
+			}
+			continue
+		case c == '\n':
+			quoted, comment = false, false
+		case comment:
+		case c == '\\':
+			escaped = true
+			continue
+		case c == '"':
+			quoted = !quoted
+		case c == '#' || c == ';':
+			comment = !quoted
+		}
+		joined.WriteByte(c)
+	}
+	return joined.String()
 }
 
 // isGitAccess reports whether a setting of git's is safe and of use in a fetch. A dependency's repository could steer a

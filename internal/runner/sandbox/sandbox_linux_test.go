@@ -96,6 +96,15 @@ func TestAFetchGetsOnlyTheGitSettingsThatItCanUseSafely(t *testing.T) {
 	}
 }
 
+func TestAContinuedGitSettingStaysWholeAndWithItsHost(t *testing.T) {
+	_, fetch := surveyPackages(t, testrig.Files{".gitconfig": "[credential \"https://a.test\"]\r\n\thelper = \"!f() { echo \\\"a\\\"; \\\r\n}; f\"\r\n" +
+		"# a comment \\\n[credential \"https://b.test\"]\nusername = b\n"})
+	const want = "[credential \"https://a.test\"]\nhelper = \"!f() { echo \\\"a\\\"; }; f\"\n[credential \"https://b.test\"]\nusername = b\n"
+	if got := fetch[HomePath+"/.gitconfig"]; got != want {
+		t.Errorf("a fetch gets %q", got)
+	}
+}
+
 func TestRegistrySettingsLoseTheirCredentials(t *testing.T) {
 	job, _ := surveyPackages(t, testrig.Files{".cargo/config.toml": `[registry]
 token = "secret"
