@@ -109,13 +109,13 @@ func (n *node) find(name string) *item {
 
 // below returns the node of the directory at path from n, or nil.
 func (n *node) below(path string) *node {
-	for name := ""; n != nil && path != ""; {
-		name, path, _ = strings.Cut(path, "/")
+	for n != nil && path != "" {
+		name, rest, _ := strings.Cut(path, "/")
 		it := n.find(name)
 		if it == nil {
 			return nil
 		}
-		n = it.child
+		n, path = it.child, rest
 	}
 	return n
 }
