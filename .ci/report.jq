@@ -25,8 +25,8 @@ def parts: reduce .[] as $line ({own: [], logs: [], into: "own"};
 # A panic or a timeout leaves many tests unfinished, and its words with one of them.
 | ($bad | map(select(.own != [])) | sort_by(.own | any(test("^(panic|fatal error): ")) | not)) as $spoke
 | (map(select(.name == "go test"))[] | .events | said[-20:][]),
-  (map(select(.verdict == "pass" and (.test | not) and .seconds > 0) | "ok  \(.name) \(.seconds)s")[]),
-  (map(select(.test and (.name | test(" .*/") | not))) | sort_by(-.seconds)[:8][] | "slow  \(.name) \(.seconds)s"),
+  (map(select(.verdict == "pass" and (.test | not) and .seconds > 0) | "ok  \(.name) \(.seconds | ceil)s")[]),
+  (map(select(.test and (.name | test(" .*/") | not))) | sort_by(-.seconds)[:8][] | "slow  \(.name) \(.seconds | ceil)s"),
   ($bad[:5][] | select(.logs != []) | "\n-- logs of \(.name)", .logs[-80:][]),
   ($spoke[:10][] | "\n-- \(.verdict): \(.name)", (.own | clip([12, 80 / ($spoke | length) | floor] | max))[]),
   "",

@@ -31,7 +31,7 @@ func (b *bench) bytesSent() {
 				m.run(job{farHost, from.Dir, "true"}, nil)
 				stats := m.far.Stats()
 				b.report.addLimit(fmt.Sprintf("Bytes sent: %s, %s", c.name, title), m.name,
-					fmt.Sprintf("%d in %d round trips", stats.Up, stats.RoundTrips), fmt.Sprint("at most ", limit), stats.Up <= int64(limit))
+					fmt.Sprintf("%d; round trips: %d", stats.Up, stats.RoundTrips), fmt.Sprint("at most ", limit), stats.Up <= int64(limit))
 			}
 			verify([]contender{m.contender}, farHost, c)
 			count("no change", c, 2<<10)
@@ -66,13 +66,17 @@ func (b *bench) output() {
 	contenders := f.against(f.scripts.plain())
 	for _, host := range b.links {
 		f.reach(host)
+		rounds := 5
+		if host == farHost {
+			rounds = 1 // The link sets the pace, and that is steady.
+		}
 		for _, kind := range []struct {
 			file, title string
 			want        target
 		}{{"random", "random bytes", target{0.6, 0.6}}, {"logs", "build logs", target{far: 2}}} {
 			script := "cat" + strings.Repeat(" "+testrig.Quote(filepath.Join(dir, kind.file)), pieces)
 			var times samples
-			for range b.roundsOr(1) {
+			for range b.roundsOr(rounds) {
 				var got byteCounter
 				b.round(&times, contenders, job{host, f.motors[0].world.Dir, script}, &got, nil)
 				if want := len(contenders) * pieces * size; int(got) != want {

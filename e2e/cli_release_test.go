@@ -31,7 +31,7 @@ func TestRelease(t *testing.T) {
 	}
 	// The page is written for amd64.
 	fromArchive, fromPackage := docReplace(t, scripts[0], "amd64", runtime.GOARCH), docReplace(t, scripts[1], "amd64", runtime.GOARCH)
-	in(clone, "bash", "-ec", scripts[2])
+	in(clone, "env", "GOFLAGS="+os.Getenv("MOTOR_RELEASE_GOFLAGS"), "bash", "-ec", scripts[2])
 	dist := filepath.Join(clone, "dist")
 	artifact := func(pattern string) string {
 		paths, _ := filepath.Glob(filepath.Join(dist, pattern))
