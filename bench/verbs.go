@@ -87,6 +87,10 @@ type user struct {
 // verbs times each verb and option, used again and again, through each door that has it.
 func (b *bench) verbs() {
 	f := b.sharedField()
+	for _, m := range f.motors {
+		// A timed command starts the service anew, and the world does not know that one for its own.
+		b.t.Cleanup(func() { m.world.Motor("service", "stop") })
+	}
 	b.eachSize([]string{"medium"}, func(c *corpus) {
 		defer os.Remove(c.Path(returned))
 		for _, host := range b.links {
