@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/cortexkit/ck-motor/internal/child"
 )
 
 // compileTimeout bounds Compile.
@@ -93,10 +95,11 @@ func (i Info) Compile(ctx context.Context, pkg, goos, goarch, output string) err
 	ctx, cancel := context.WithTimeout(ctx, compileTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags", "-s -w "+i.LinkerFlags(), "-o", output, pkg)
-	cmd.Dir, cmd.WaitDelay = source, time.Second
+	var said strings.Builder
+	cmd.Dir, cmd.Stderr = source, &said
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch)
-	if said, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("go build in %s: %w %.400s", source, err, said)
+	if _, err := child.Output(cmd); err != nil {
+		return fmt.Errorf("go build in %s: %w %.400s", source, err, said.String())
 	}
 	return nil
 }

@@ -13,7 +13,8 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"time"
+
+	"github.com/cortexkit/ck-motor/internal/child"
 )
 
 // Command prepares git to run in dir. It follows the user's config files but
@@ -24,7 +25,6 @@ func Command(ctx context.Context, dir string, args ...string) *exec.Cmd {
 	safe := []string{"--no-pager", "-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor="}
 	cmd := exec.CommandContext(ctx, "git", append(safe, args...)...)
 	cmd.Dir = dir
-	cmd.WaitDelay = time.Second // bounds the wait for a filter that git left holding a pipe
 	for _, pair := range os.Environ() {
 		if name, _, _ := strings.Cut(pair, "="); inherited(name) {
 			cmd.Env = append(cmd.Env, pair)
@@ -73,7 +73,7 @@ func (e *Error) Unwrap() error { return e.Err }
 func run(cmd *exec.Cmd, verb string, input io.Reader) ([]byte, error) {
 	var stderr bytes.Buffer
 	cmd.Stdin, cmd.Stderr = input, &stderr
-	out, err := cmd.Output()
+	out, err := child.Output(cmd)
 	if err != nil {
 		return nil, &Error{Verb: verb, Message: strings.TrimSpace(stderr.String()), Err: err}
 	}

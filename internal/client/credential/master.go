@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cortexkit/ck-motor/internal/child"
 	"github.com/cortexkit/ck-motor/internal/client/link"
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/openssh"
@@ -107,16 +108,17 @@ func (m *master) start(life context.Context) error {
 	// A master on a dead link must leave, or every new session would hang on it.
 	liveness := []string{"-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=3"}
 	cmd, err := ssh(ctx, m.host, slices.Concat([]string{"-M", "-N"}, m.options, liveness), "")
+	var wait func() error
 	if err == nil {
 		cmd.Stderr = &p.stderr
-		err = cmd.Start()
+		wait, err = child.Start(cmd)
 	}
 	if err != nil {
 		kill()
 		return err
 	}
 	go func() {
-		p.err = cmd.Wait()
+		p.err = wait()
 		close(p.exited)
 	}()
 	m.process = p

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cortexkit/ck-motor/internal/child"
 	"github.com/cortexkit/ck-motor/internal/openssh"
 )
 
@@ -63,7 +64,6 @@ func ssh(ctx context.Context, host string, options []string, remote string) (*ex
 		name, _, _ := strings.Cut(pair, "=")
 		return name == "SSH_AUTH_SOCK" || name == "SSH_AGENT_PID" || strings.HasPrefix(name, "SUBC_")
 	})
-	cmd.WaitDelay = time.Second // A child of ssh may hold its pipes open.
 	return cmd, nil
 }
 
@@ -77,7 +77,7 @@ func askSSH(ctx context.Context, host string, options ...string) (string, error)
 	}
 	var stderr lastWords
 	cmd.Stderr = &stderr
-	out, err := cmd.Output()
+	out, err := child.Output(cmd)
 	switch {
 	case err == nil:
 		return string(out), nil

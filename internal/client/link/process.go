@@ -11,6 +11,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/cortexkit/ck-motor/internal/child"
 	"github.com/cortexkit/ck-motor/internal/wire"
 	"github.com/cortexkit/ck-motor/internal/wire/mux"
 )
@@ -18,8 +19,8 @@ import (
 const (
 	// answerTimeout bounds the wait for each line of the handshake, and for room to write during an installation.
 	answerTimeout = 30 * time.Second
-	// exitGrace is how long a process that has stopped talking gets to exit and finish its stderr.
-	exitGrace = time.Second
+	// exitGrace is how long a process that has stopped talking gets to exit, so that its status can tell why.
+	exitGrace = 10 * time.Second
 )
 
 // process is a running ssh, or the embedded runner's `runner connect`.
@@ -39,8 +40,9 @@ func startProcess(ctx context.Context, create func(context.Context) (*exec.Cmd, 
 	ctx, kill := context.WithCancel(ctx)
 	p := &process{kill: kill, exited: make(chan struct{})}
 	cmd, err := create(ctx)
+	var wait func() error
 	if err == nil {
-		err = p.start(cmd)
+		wait, err = p.start(cmd)
 	}
 	if err != nil {
 		kill()
@@ -50,28 +52,28 @@ func startProcess(ctx context.Context, create func(context.Context) (*exec.Cmd, 
 	context.AfterFunc(ctx, p.closePipes)
 	go func() {
 		defer close(p.exited)
-		_ = cmd.Wait()
+		_ = wait()
 		p.status = cmd.ProcessState.ExitCode()
 	}()
 	return p, nil
 }
 
-func (p *process) start(cmd *exec.Cmd) error {
+func (p *process) start(cmd *exec.Cmd) (wait func() error, err error) {
 	childIn, stdin, inErr := os.Pipe()
 	stdout, childOut, outErr := os.Pipe()
 	p.stdin, p.stdout, p.lines = stdin, stdout, bufio.NewReader(stdout)
 	defer func() { _, _ = childIn.Close(), childOut.Close() }()
-	err := errors.Join(inErr, outErr)
+	err = errors.Join(inErr, outErr)
 	if err == nil {
 		mux.Widen(stdin)
 		mux.Widen(stdout)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = childIn, childOut, &p.stderr, exitGrace
-		err = cmd.Start()
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = childIn, childOut, &p.stderr
+		wait, err = child.Start(cmd)
 	}
 	if err != nil {
 		p.closePipes()
 	}
-	return err
+	return wait, err
 }
 
 func (p *process) closePipes() { _, _ = p.stdin.Close(), p.stdout.Close() }
@@ -90,7 +92,7 @@ func (p *process) finish() int {
 	_ = p.stdin.Close()
 	select {
 	case <-p.exited:
-	case <-time.After(2 * exitGrace):
+	case <-time.After(exitGrace):
 	}
 	p.close()
 	return p.status

@@ -59,12 +59,16 @@ func (d *dialer) start(ctx context.Context, r route, command string) (*process, 
 // explain ends a process whose handshake broke off with cause, and says why. If ssh is not to blame, the failure is
 // put down to stage, with that remedy.
 func (d *dialer) explain(p *process, r route, cause error, stage Stage, remedy string) *Error {
+	silent := errors.Is(cause, os.ErrDeadlineExceeded)
+	if silent {
+		p.close()
+	}
 	status, words := p.finish(), p.words()
 	host, where := d.Target.Host, ""
 	if r.relay != "" {
 		host, where = r.relay, "From "+d.Target.Host+", which relays to "+r.relay+": "
 	}
-	if errors.Is(cause, os.ErrDeadlineExceeded) {
+	if silent {
 		silence := fmt.Errorf("no answer in %v (%w)", answerTimeout, os.ErrDeadlineExceeded)
 		if words != "" {
 			silence = fmt.Errorf("%w after: %s", silence, words)

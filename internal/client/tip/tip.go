@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cortexkit/ck-motor/internal/child"
 	"github.com/cortexkit/ck-motor/internal/client/state"
 	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/git"
@@ -150,7 +151,7 @@ func ask(ctx context.Context, repo *git.Repo, want Candidate) error {
 		}
 	}
 	openssh.Isolate(cmd) // With no terminal, ssh cannot ask for a passphrase.
-	out, err := cmd.Output()
+	out, err := child.Output(cmd)
 	switch lines := strings.Split(string(out), "\n"); {
 	case ctx.Err() != nil:
 		return fmt.Errorf("the origin did not answer in %v", checkTimeout)
