@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
@@ -23,7 +22,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/tree/ignore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testrig.RunWithoutLeaks(m) }
 
 // fixture is a tracker on a directory of its own.
 type fixture struct {

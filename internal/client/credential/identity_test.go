@@ -19,7 +19,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
 	cryptossh "golang.org/x/crypto/ssh"
 	sshagent "golang.org/x/crypto/ssh/agent"
 
@@ -30,7 +29,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/testrig/vault"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testrig.RunWithoutLeaks(m) }
 
 type vaultFunc func(request []byte) ([]byte, error)
 

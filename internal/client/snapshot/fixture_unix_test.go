@@ -11,8 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"go.uber.org/goleak"
-
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/testrig"
 )
@@ -23,7 +21,7 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
-	goleak.VerifyTestMain(m)
+	testrig.RunWithoutLeaks(m)
 }
 
 // fixture is a set, and the checkout that its captures are of.

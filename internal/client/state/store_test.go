@@ -17,14 +17,13 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/testrig"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testrig.RunWithoutLeaks(m) }
 
 func open(t testrig.T, root string) *Store {
 	t.Helper()

@@ -25,7 +25,7 @@ import (
 
 const (
 	// checkTimeout bounds the question to the origin.
-	checkTimeout = 5 * time.Second
+	checkTimeout = 5*time.Second + fault.Slack
 	// FailureLife is how long a failed check is not repeated.
 	FailureLife = 60 * time.Second
 	maxFailures = 256

@@ -147,7 +147,10 @@ func (f *fixture) upload() (*Pinned, cost) {
 func (f *fixture) check(pinned *Pinned) {
 	f.t.Helper()
 	testrig.Check(f.t, pinned.roots[0].wait())
-	objects := filepath.Dir(pinned.roots[0].repo.packDir(tree.SHA1))
+	repo := pinned.roots[0].repo
+	repo.upkeep.Lock() // so that no pack is joined to another meanwhile
+	defer repo.upkeep.Unlock()
+	objects := filepath.Dir(repo.packDir(tree.SHA1))
 	indexes, _ := filepath.Glob(objects + "/pack/*.idx")
 	f.Git(append([]string{"verify-pack"}, indexes...)...)
 	cmd := f.GitCommand("rev-list", "--objects", "HEAD")

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -65,7 +66,11 @@ func TestEditsAndKnownBranchesNeedNoGit(t *testing.T) {
 
 func TestSmallPacksAreJoined(t *testing.T) {
 	f := newFixture(t, testrig.Files{"a": "a"})
-	var pinned *Pinned
+	pinned, _ := f.upload()
+	repo := pinned.roots[0].repo
+	repo.upkeep.Lock() // A save in the background would join only some.
+	resume := sync.OnceFunc(repo.upkeep.Unlock)
+	defer resume()
 	// Versions recur, so that packs have objects in common.
 	for _, versions := range [][]int{{1, 2}, {3, 4}, {1, 5}, {6, 2}} {
 		f.revise(versions...)
@@ -76,7 +81,7 @@ func TestSmallPacksAreJoined(t *testing.T) {
 		f.Commit("small")
 		pinned, _ = f.upload()
 	}
-	repo := pinned.roots[0].repo
+	resume()
 	testrig.Check(t, repo.save(true))
 	if files, _ := os.ReadDir(repo.packDir(tree.SHA1)); len(files) > maxSmallPacks {
 		t.Errorf("%d files are left", len(files))
@@ -95,7 +100,9 @@ func TestDamageIsHealedAtTheNextStart(t *testing.T) {
 	overwrite := func(pattern string, damage func([]byte) []byte) func(*testing.T, string) {
 		return func(t *testing.T, dir string) {
 			paths, _ := filepath.Glob(filepath.Join(dir, pattern))
-			testrig.Check(t, os.WriteFile(paths[0], damage([]byte(testrig.ReadFile(t, paths[0]))), 0o600))
+			// Packs' names differ from run to run, but not their sizes.
+			path := slices.MaxFunc(paths, func(a, b string) int { return len(testrig.ReadFile(t, a)) - len(testrig.ReadFile(t, b)) })
+			testrig.Check(t, os.WriteFile(path, damage([]byte(testrig.ReadFile(t, path))), 0o600))
 		}
 	}
 	halve := func(data []byte) []byte { return data[:len(data)/2] }

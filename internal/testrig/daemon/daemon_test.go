@@ -6,13 +6,11 @@ import (
 	"sync"
 	"testing"
 
-	"go.uber.org/goleak"
-
 	"github.com/cortexkit/ck-motor/internal/door/module/subc"
 	"github.com/cortexkit/ck-motor/internal/testrig"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testrig.RunWithoutLeaks(m) }
 
 func TestRouteHas32Credits(t *testing.T) {
 	d := New(t, Options{})

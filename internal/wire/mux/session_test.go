@@ -8,24 +8,25 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testrig.RunWithoutLeaks(m) }
 
 // cable is one direction of a test channel.
 type cable struct {
-	*os.File
+	io.WriteCloser
 	writes atomic.Int64
 	lost   atomic.Bool
 }
@@ -36,7 +37,7 @@ func (w *cable) Write(b []byte) (int, error) {
 	if lost {
 		return len(b), nil
 	}
-	return w.File.Write(b)
+	return w.WriteCloser.Write(b)
 }
 
 type pair struct {
@@ -50,17 +51,39 @@ type pair struct {
 // never is a beat so long that no heartbeat falls within a test.
 const never = time.Hour
 
-func newPair(t testrig.T, beat time.Duration) *pair {
+func newPair(t testrig.T) *pair {
 	upR, upW, err := os.Pipe()
 	testrig.Check(t, err)
 	downR, downW, err := os.Pipe()
 	testrig.Check(t, err)
-	p := &pair{up: &cable{File: upW}, down: &cable{File: downW}, accepted: make(chan io.ReadWriteCloser, 256)}
+	return join(t, never, upR, upW, downR, downW)
+}
+
+// onFakeTime runs a test of a pair that has the real beat, on a clock that moves only when all else waits.
+func onFakeTime(t *testing.T, test func(*testing.T, *pair)) {
+	// yamux keeps timers in a sync.Pool, and they may not pass between the two clocks.
+	emptyPools := func() { runtime.GC(); runtime.GC() }
+	emptyPools()
+	defer emptyPools()
+	synctest.Test(t, func(t *testing.T) {
+		upR, upW := io.Pipe()
+		downR, downW := io.Pipe()
+		test(t, join(t, beatInterval, upR, upW, downR, downW))
+	})
+}
+
+func join(t testrig.T, beat time.Duration, upR io.ReadCloser, upW io.WriteCloser, downR io.ReadCloser, downW io.WriteCloser) *pair {
+	p := &pair{up: &cable{WriteCloser: upW}, down: &cable{WriteCloser: downW}, accepted: make(chan io.ReadWriteCloser, 256)}
 	now := func() time.Time { return time.Now().Round(0).Add(time.Duration(p.slept.Load())) }
-	p.client, err = start(Channel{downR, p.up, func() { _, _ = downR.Close(), upW.Close() }}, true, clock{beat, now})
-	testrig.Check(t, err)
+	started := make(chan error)
+	go func() {
+		var err error
+		p.client, err = start(Channel{downR, p.up, func() { _, _ = downR.Close(), upW.Close() }}, true, clock{beat, now})
+		started <- err
+	}()
+	var err error
 	p.server, err = start(Channel{upR, p.down, func() { _, _ = upR.Close(), downW.Close() }}, false, clock{beat, time.Now})
-	testrig.Check(t, err)
+	testrig.Check(t, errors.Join(err, <-started))
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		p.server.Serve(func(stream wire.Link) {
@@ -100,7 +123,7 @@ func digest(r io.Reader) (string, error) {
 
 func TestStreamsArriveWholeAndGiveTheirWindowsBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		p := newPair(t, never)
+		p := newPair(t)
 		var streams sync.WaitGroup
 		size := rapid.OneOf(rapid.IntRange(0, 100), rapid.IntRange(0, 3*minWindow), rapid.Just(submitWindow+1))
 		for i, size := range rapid.SliceOfN(size, 1, 4).Draw(t, "sizes") {
@@ -133,7 +156,7 @@ func TestStreamsArriveWholeAndGiveTheirWindowsBack(t *testing.T) {
 }
 
 func TestASubmissionIsOneWriteAndNeedsNoAnswer(t *testing.T) {
-	p := newPair(t, never)
+	p := newPair(t)
 	// The control stream, the spare, the first pings and the answers to the other end's, each way.
 	const opening = 2 + 2*pingsInARow
 	testrig.Eventually(t, "the opening exchanges", func() bool {
@@ -155,7 +178,7 @@ func TestASubmissionIsOneWriteAndNeedsNoAnswer(t *testing.T) {
 }
 
 func TestCloseUnblocksBothEnds(t *testing.T) {
-	p := newPair(t, never)
+	p := newPair(t)
 	near, far := p.open(t)
 	flood := func(w io.Writer, result chan<- error) {
 		_, err := io.Copy(w, noise(0, 1<<30))
@@ -192,7 +215,7 @@ func TestCloseUnblocksBothEnds(t *testing.T) {
 
 func TestStalledReadersHoldBoundedMemoryAndDelayNobody(t *testing.T) {
 	const stalled = 56
-	p := newPair(t, never)
+	p := newPair(t)
 	var writers sync.WaitGroup
 	var nears []*stream
 	for range stalled {
@@ -226,7 +249,7 @@ func TestStalledReadersHoldBoundedMemoryAndDelayNobody(t *testing.T) {
 }
 
 func TestALostSessionIsNotACleanEnd(t *testing.T) {
-	p := newPair(t, never)
+	p := newPair(t)
 	near, _ := p.open(t)
 	p.server.Close()
 	if _, err := near.Read(make([]byte, 1)); !errors.Is(err, ErrLost) || errors.Is(err, io.EOF) {
@@ -242,19 +265,18 @@ func TestALostSessionIsNotACleanEnd(t *testing.T) {
 
 func TestHeartbeatsKeepAnIdleSessionAndSilenceEndsIt(t *testing.T) {
 	for _, silent := range []string{"client", "server"} {
-		t.Run(silent, func(t *testing.T) {
-			t.Parallel()
-			p := newPair(t, 300*time.Millisecond)
-			testrig.Eventually(t, "more heartbeats than a session may miss", func() bool { return p.up.writes.Load() > 2+2*pings+deadBeats })
+		onFakeTime(t, func(t *testing.T, p *pair) {
+			time.Sleep((pings+2*deadBeats)*beatInterval + beatInterval/2)
 			lost, listener := p.up, p.server
 			if silent == "server" {
 				lost, listener = p.down, p.client
 			}
 			testrig.Check(t, listener.Err())
 			lost.lost.Store(true)
+			began := time.Now()
 			<-listener.Done()
-			if err := listener.Err(); !strings.Contains(err.Error(), "no heartbeat") {
-				t.Errorf("the session ended with %v", err)
+			if err := listener.Err(); !strings.Contains(err.Error(), "no heartbeat") || (time.Since(began)-deadBeats*beatInterval).Abs() > beatInterval {
+				t.Errorf("with a silent %s the session ended after %v with %v", silent, time.Since(began), err)
 			}
 		})
 	}
@@ -262,7 +284,7 @@ func TestHeartbeatsKeepAnIdleSessionAndSilenceEndsIt(t *testing.T) {
 
 func TestAfterASleepThePeerMustAnswerFirst(t *testing.T) {
 	t.Run("alive", func(t *testing.T) {
-		p := newPair(t, never)
+		p := newPair(t)
 		p.slept.Store(int64(10 * never))
 		p.open(t)
 		if _, doubted := p.client.pulse.doubt(); doubted {
@@ -270,18 +292,20 @@ func TestAfterASleepThePeerMustAnswerFirst(t *testing.T) {
 		}
 	})
 	t.Run("dead, with old bytes in a buffer", func(t *testing.T) {
-		p := newPair(t, 300*time.Millisecond)
-		near, far := p.open(t)
-		p.up.lost.Store(true)
-		p.slept.Store(int64(time.Hour))
-		_, err := far.Write([]byte{1})
-		testrig.Check(t, err)
-		_, err = near.Read(make([]byte, 1))
-		testrig.Check(t, err)
-		p.down.lost.Store(true)
-		if _, err := p.client.Open(t.Context()); !errors.Is(err, ErrLost) {
-			t.Errorf("Open gave %v", err)
-		}
+		onFakeTime(t, func(t *testing.T, p *pair) {
+			near, far := p.open(t)
+			synctest.Wait()
+			p.up.lost.Store(true)
+			p.slept.Store(int64(time.Hour))
+			_, err := far.Write([]byte{1})
+			testrig.Check(t, err)
+			_, err = near.Read(make([]byte, 1))
+			testrig.Check(t, err)
+			p.down.lost.Store(true)
+			if _, err := p.client.Open(t.Context()); !errors.Is(err, ErrLost) || !strings.Contains(err.Error(), "no answer") {
+				t.Errorf("Open gave %v", err)
+			}
+		})
 	})
 }
 
@@ -317,8 +341,8 @@ func FuzzRecords(f *testing.F) {
 }
 
 func BenchmarkStream(b *testing.B) {
-	p := newPair(b, never)
-	Widen(p.down.File)
+	p := newPair(b)
+	Widen(p.down.WriteCloser.(*os.File))
 	near, far := p.open(b)
 	block := make([]byte, maxChunk)
 	b.SetBytes(maxChunk)

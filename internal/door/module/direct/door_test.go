@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"github.com/cortexkit/ck-motor/internal/client"
@@ -24,7 +23,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testrig.RunWithoutLeaks(m) }
 
 const (
 	someID = "0192a64a-1234-7000-8000-000000000001"
@@ -152,7 +151,7 @@ func TestRunIsSentAgainOnlyIfTheModuleNeverSawIt(t *testing.T) {
 }
 
 func TestSocketIsReadWhileTheListenerBlocks(t *testing.T) {
-	const chunks, size = 200, 256 << 10 // far beyond the daemon's queue and the kernel's buffers
+	const chunks, size = 96, 256 << 10 // beyond the daemon's queue, the kernel's buffers and the spool's memory together
 	chunk := func(seq int) []byte { return bytes.Repeat([]byte{byte(seq)}, size) }
 	d := newDaemon(t)
 	sent := make(chan struct{})
