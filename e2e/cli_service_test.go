@@ -18,16 +18,6 @@ import (
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
-func cliServicePID(t *testing.T, w *world.World) int {
-	t.Helper()
-	var services []testrig.Process
-	testrig.Eventually(t, "there to be one service", func() bool {
-		services = w.Processes(world.Service)
-		return len(services) == 1
-	})
-	return services[0].PID
-}
-
 func TestThirtyCommandLinesStartOneService(t *testing.T) {
 	t.Parallel()
 	w := newReleaseWorld(t, world.Options{})
@@ -41,7 +31,7 @@ func TestThirtyCommandLinesStartOneService(t *testing.T) {
 	for i, call := range calls {
 		call.Wait().OK().Prints(fmt.Sprintln(i))
 	}
-	dir, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", cliServicePID(t, w)))
+	dir, err := os.Readlink(fmt.Sprintf("/proc/%d/cwd", w.Only(world.Service).PID))
 	testrig.Check(t, err)
 	cliEqual(t, "the service's directory", dir, "/")
 	cliEqual(t, "the number of starts", strings.Count(testrig.ReadFile(t, w.Client.Path(".local/state/ck-motor/service/service.log")), "msg=started"), 1)
@@ -59,14 +49,14 @@ func TestServiceUsesItsCallersEnvironment(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, world.Options{})
 	cliWith(w, []string{"SSH_AUTH_SOCK=/first/agent", "ONLY_FIRST=1"}, "run", "--", "true").OK()
-	first := cliServicePID(t, w)
+	first := w.Only(world.Service).PID
 
 	bin := testrig.TempDir(t)
 	testrig.WriteFiles(t, bin, testrig.Files{"ssh": "#!/bin/sh\necho \"Permission denied (publickey) by $SSH_AUTH_SOCK ${ONLY_FIRST-alone}\" >&2\nexit 255\n"})
 	path := "PATH=" + bin + ":" + w.Client.Getenv("PATH")
 	cliWith(w, []string{path, "SSH_AUTH_SOCK=/second/agent"}, "ps", "--host", "other").Expect(200).Says("by /second/agent alone")
 	cliWith(w, []string{path}, "ps", "--host", "third").Expect(200).Says("by /second/agent alone")
-	cliEqual(t, "the service", cliServicePID(t, w), first)
+	cliEqual(t, "the service", w.Only(world.Service).PID, first)
 }
 
 func TestNewerBuildReplacesTheService(t *testing.T) {
@@ -91,19 +81,19 @@ func TestNewerBuildReplacesTheService(t *testing.T) {
 	gate := w.NewGate()
 	call := older.Start("echo up; " + gate.Wait + "; exit 4")
 	call.Await("up\n")
-	first := cliServicePID(t, w)
+	first := w.Only(world.Service).PID
 	newer.Motor("ps").OK()
-	cliEqual(t, "the service, while it is in use,", cliServicePID(t, w), first)
+	cliEqual(t, "the service, while it is in use,", w.Only(world.Service).PID, first)
 	gate.Open()
 	call.Wait().Expect(4)
 
 	testrig.Eventually(t, "the service to be replaced", func() bool {
 		newer.Motor("attach", call.JobID()).Expect(4).Prints("up\n")
-		return cliServicePID(t, w) != first
+		return w.Only(world.Service).PID != first
 	})
-	second := cliServicePID(t, w)
+	second := w.Only(world.Service).PID
 	older.Run("true").OK()
-	cliEqual(t, "the service, after an older build's run,", cliServicePID(t, w), second)
+	cliEqual(t, "the service, after an older build's run,", w.Only(world.Service).PID, second)
 }
 
 func TestUnreadableStoreIsReportedAndKept(t *testing.T) {

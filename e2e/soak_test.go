@@ -57,14 +57,12 @@ func TestSoak(t *testing.T) {
 			return
 		}
 		w.Run("true").OK() // goroutines are counted at the steps of a job that runs alone
-		levels = append(levels, measureSoak(t, w))
+		levels = append(levels, measureSoak(w))
 		t.Logf("day %d: %+v", day, levels[day])
 	}
 	checkSoakClaims(t, witness.Heard(), perDay*soakCallers*soakDays)
 	t.Logf("longest wait in the queue of any job: %d ms", slices.Max(longestWait))
-	for side, last := range levels[soakDays-1] {
-		last.checkAgainst(t, levels[1][side])
-	}
+	checkSoakLevelsOff(t, w, levels[1])
 	checkSoakDiskIsFreed(t, w, levels[0])
 }
 
@@ -77,7 +75,7 @@ func checkSoakDiskIsFreed(t *testing.T, w *world.World, firstDay soakLevel) {
 	w.Run("true").OK()
 	var level soakLevel
 	freed := testrig.Within(testrig.Patience, func() bool {
-		level = measureSoak(t, w)
+		level = measureSoak(w)
 		return level[0].DiskKiB <= firstDay[0].DiskKiB && level[1].DiskKiB <= firstDay[1].DiskKiB && level[1].Files <= firstDay[1].Files
 	})
 	t.Logf("after retention: %+v", level)
@@ -120,17 +118,13 @@ type soakUse struct {
 	Files                   int
 }
 
-func measureSoak(t *testing.T, w *world.World) (level soakLevel) {
+func measureSoak(w *world.World) (level soakLevel) {
 	for i, side := range []struct {
 		role    world.Role
 		machine *testrig.Machine
 		faults  *world.Faults
 	}{{world.Service, w.Client.Machine, w.ClientFaults}, {world.Runner, w.Runner, w.RunnerFaults}} {
-		processes := w.Processes(side.role)
-		if len(processes) != 1 {
-			t.Fatalf("want one %s, found %q", side.role, processes)
-		}
-		p := processes[0]
+		p := w.Only(side.role)
 		use := soakUse{Role: side.role, MemoryKiB: p.Memory() >> 10, Descriptors: p.Descriptors(), Goroutines: side.faults.Goroutines(p.PID)}
 		var disk int64
 		_ = filepath.WalkDir(side.machine.Home, func(_ string, entry fs.DirEntry, err error) error {
@@ -149,9 +143,20 @@ func measureSoak(t *testing.T, w *world.World) (level soakLevel) {
 	return level
 }
 
-// checkAgainst compares with the level at half the jobs. The slack is less than one unit for each job since.
-func (u soakUse) checkAgainst(t *testing.T, half soakUse) {
-	if u.Descriptors > half.Descriptors+32 || u.Goroutines > half.Goroutines+32 || u.MemoryKiB > half.MemoryKiB*3/2+16<<10 {
-		t.Errorf("use does not level off: halfway %+v, at the end %+v", half, u)
+// checkSoakLevelsOff compares use with the level at half the jobs. The slack is less than one unit for each job since.
+// What the last jobs held is given back after their answers, so it may have to look again.
+func checkSoakLevelsOff(t *testing.T, w *world.World, half soakLevel) {
+	var now soakLevel
+	if !testrig.Within(testrig.Patience, func() bool {
+		w.Run("true").OK()
+		time.Sleep(2 * time.Second) // Memory is returned only at rest.
+		now = measureSoak(w)
+		return now[0].within(half[0]) && now[1].within(half[1])
+	}) {
+		t.Errorf("use does not level off: halfway %+v, at the end %+v", half, now)
 	}
+}
+
+func (u soakUse) within(half soakUse) bool {
+	return u.Descriptors <= half.Descriptors+32 && u.Goroutines <= half.Goroutines+32 && u.MemoryKiB <= half.MemoryKiB*3/2+16<<10
 }

@@ -91,7 +91,7 @@ func TestLargeFileTravelsInBoundedMemoryAndThenAsEdits(t *testing.T) {
 		}
 	}
 	for _, role := range []world.Role{world.Service, world.Runner} {
-		if peak := w.Processes(role)[0].PeakMemory(); peak > 100<<20 {
+		if peak := w.Only(role).PeakMemory(); peak > 100<<20 {
 			t.Errorf("the %s took %d MiB", role, peak>>20)
 		}
 	}

@@ -75,6 +75,20 @@ func (w *World) Processes(roles ...Role) []testrig.Process {
 	return found
 }
 
+// Only waits until exactly one process has the role, and returns it. A child looks like its parent until it has
+// executed its own program.
+func (w *World) Only(role Role) testrig.Process {
+	w.t.Helper()
+	var found []testrig.Process
+	if !testrig.Within(testrig.Patience, func() bool {
+		found = w.Processes(role)
+		return len(found) == 1
+	}) {
+		w.t.Fatalf("want one %s, found %q", role, found)
+	}
+	return found[0]
+}
+
 // Kill sends SIGKILL to the processes that have one of the roles, waits until they are gone, and counts them.
 // With a runner it also waits for the ssh of each of its sessions to end: a job that went down a link whose death had
 // yet to be noticed would be refused.
@@ -92,7 +106,7 @@ func (w *World) Kill(role Role, more ...Role) int {
 	}
 	testrig.Eventually(w.t, "killed processes to go", func() bool { return !slices.ContainsFunc(victims, testrig.Process.Alive) })
 	// A session that was still being made goes on to the next runner, and one behind a broken link hears nothing.
-	testrig.Within(3*time.Second, func() bool { return !slices.ContainsFunc(sessions, testrig.Process.Alive) })
+	testrig.Within(10*time.Second, func() bool { return !slices.ContainsFunc(sessions, testrig.Process.Alive) })
 	return len(victims)
 }
 
