@@ -22,8 +22,8 @@ const (
 )
 
 // TestSoak has 64 callers in 64 worktrees share one runner over four days of a skewed clock.
+// It would starve the tests beside it, so it runs alone.
 func TestSoak(t *testing.T) {
-	t.Parallel()
 	perDay := (testrig.Scale(t, "MOTOR_SOAK_JOBS", 256) + soakCallers*soakDays - 1) / (soakCallers * soakDays)
 	w := newReleaseWorld(t, world.Options{Faults: true, RunnerConfig: fmt.Sprintf(`"vcpus": %d`, soakVCPUs)})
 	witness := w.NewWitness()
