@@ -3,8 +3,10 @@ package e2e
 import (
 	"log"
 	"os"
+	"os/signal"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
@@ -24,6 +26,12 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer os.RemoveAll(dir)
+	// Under nohup, or in a shell's background, these are ignored. Children would inherit that, but not a handler.
+	for _, sent := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sent) {
+			signal.Notify(make(chan os.Signal, 1), sent)
+		}
+	}
 	for _, variant := range []world.Variant{{}, {Faults: true}, {Race: true}, {Faults: true, Race: true}} {
 		builds[variant] = sync.OnceValues(func() (string, error) { return world.Build(dir, variant) })
 	}
