@@ -14,12 +14,13 @@ import (
 	"github.com/cortexkit/ck-motor/internal/child"
 	"github.com/cortexkit/ck-motor/internal/client/link"
 	"github.com/cortexkit/ck-motor/internal/contract"
+	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/openssh"
 )
 
 const (
 	// masterTimeout bounds a master's connecting and signing in.
-	masterTimeout = 15 * time.Second
+	masterTimeout = 15*time.Second + fault.Slack
 	// ssh gives no sign of being ready but its socket.
 	masterPoll = 10 * time.Millisecond
 )

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/child"
+	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/openssh"
 )
 
@@ -18,7 +19,7 @@ import (
 const Alias = "alfonso-runner"
 
 // localTimeout bounds an ssh that talks to nothing beyond this machine.
-const localTimeout = 3 * time.Second
+const localTimeout = 3*time.Second + fault.Slack
 
 // Command implements link.SSH with a session on the control master, which it
 // starts if there is none and keeps at least until ctx ends. A credential fault

@@ -16,13 +16,16 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cortexkit/ck-motor/internal/fault"
 )
 
 const (
 	// loginTimeout bounds the account's start-up files.
-	loginTimeout = 10 * time.Second
-	// interactiveGrace is how much longer than a plain login an interactive one may take.
-	interactiveGrace = 3 * time.Second
+	loginTimeout = 10*time.Second + fault.Slack
+	// interactiveGrace is how much longer than a plain login an interactive one may take. Past it jobs lack the tools
+	// that only an interactive shell finds, so it must outlast a pause of a busy machine.
+	interactiveGrace = 8 * time.Second
 
 	systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )

@@ -77,7 +77,8 @@ func runAsNobody() error {
 		return err
 	}
 	cmd := exec.Command(copied, slices.DeleteFunc(slices.Clone(os.Args[1:]), func(arg string) bool {
-		return !strings.HasPrefix(arg, "-test.run=") && !strings.HasPrefix(arg, "-test.timeout=") && !strings.HasPrefix(arg, "-test.count=")
+		flag, _, _ := strings.Cut(arg, "=")
+		return !slices.Contains([]string{"-test.run", "-test.timeout", "-test.count", "-test.parallel"}, flag)
 	})...)
 	// The real package managers may be in root's home.
 	cmd.Args = append(cmd.Args, "-test.skip=TestPackageManagers")

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,7 @@ type job struct {
 	log      *joblog.Writer
 	listener net.Listener
 	stdin    input
+	grace    time.Duration
 	// controls passes each new control connection to report, and over is closed when result is final.
 	controls chan *wire.Conn
 	over     chan struct{}
@@ -69,7 +71,7 @@ func supervise(b *box, control *wire.Conn) error {
 	} else if err != nil {
 		return err
 	}
-	j := &job{box: b, controls: make(chan *wire.Conn), over: make(chan struct{})}
+	j := &job{box: b, grace: cmp.Or(l.Grace, killAfter), controls: make(chan *wire.Conn), over: make(chan struct{})}
 	err = j.makeFiles(l.JobDir)
 	errno, _ := errors.AsType[syscall.Errno](err)
 	if _, err := wire.Expect[release](control); err != nil {
@@ -199,7 +201,7 @@ func (j *job) stop(why contract.Killed) {
 	}
 	j.stopping, j.result.Killed = true, why
 	j.box.terminate()
-	time.AfterFunc(killAfter, j.box.kill)
+	time.AfterFunc(j.grace, j.box.kill)
 }
 
 // watchMemory kills a job that is past its limit on two looks running: a process that is starting another is counted

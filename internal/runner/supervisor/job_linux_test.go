@@ -87,9 +87,14 @@ func TestCancelAndTimeoutEndEveryProcess(t *testing.T) {
 		result := r.end()
 		want(t, result.Killed, contract.KilledCancel)
 		want(t, result.Outcome, signalled(syscall.SIGKILL))
-		mentions(t, r.stdout.String(), "told")
 		testrig.Check(t, r.Cancel())
 		b.holds("flock -n lock true")
+	})
+	t.Run("another session is told first", func(t *testing.T) {
+		t.Parallel()
+		r := newBench(t, nil).start(Command{Script: `trap : TERM; ` + stubborn, grace: testrig.Patience}).until("ready")
+		testrig.Check(t, r.Cancel())
+		r.until("told")
 	})
 	t.Run("timeout with no runner", func(t *testing.T) {
 		t.Parallel()
@@ -101,7 +106,7 @@ func TestCancelAndTimeoutEndEveryProcess(t *testing.T) {
 	})
 	t.Run("a stopped job may still exit well", func(t *testing.T) {
 		t.Parallel()
-		r := newBench(t, nil).start(Command{Script: `trap "exit 0" TERM
+		r := newBench(t, nil).start(Command{grace: testrig.Patience, Script: `trap "exit 0" TERM
 			(until grep -q '^State:.T' /proc/$$/status; do :; done; echo ready) & kill -STOP $$; while :; do :; done`}).until("ready")
 		testrig.Check(t, r.Cancel())
 		result := r.end()

@@ -59,6 +59,8 @@ type launch struct {
 	JobDir string `cbor:"9,keyasint,omitempty"`
 	// Cgroup says that the descriptor after the directory's is the job's cgroup.
 	Cgroup bool `cbor:"10,keyasint,omitempty"`
+	// Grace replaces killAfter unless it is zero.
+	Grace time.Duration `cbor:"11,keyasint,omitempty"`
 }
 
 type release struct{}

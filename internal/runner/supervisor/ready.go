@@ -34,6 +34,9 @@ type Command struct {
 	Caller string
 	// Hold, if set, stays open in the supervisor until that has ended. The caller still closes its own.
 	Hold *os.File
+
+	// grace replaces killAfter unless it is zero. Tests set it.
+	grace time.Duration
 }
 
 // Ready is a sandbox whose supervisor waits for a command. Call Start, StartAfter or Discard, once.
@@ -84,7 +87,7 @@ func (r *Ready) describe(cmd Command) error {
 	if err := os.MkdirAll(cmd.JobDir, 0o700); err != nil {
 		return err
 	}
-	l := launch{Script: cmd.Script, Dir: cmd.Dir, Timeout: cmd.Timeout, Memory: cmd.Memory, Stdin: cmd.Stdin, TTY: cmd.TTY}
+	l := launch{Script: cmd.Script, Dir: cmd.Dir, Timeout: cmd.Timeout, Memory: cmd.Memory, Stdin: cmd.Stdin, TTY: cmd.TTY, Grace: cmd.grace}
 	if err := r.child.handOver(cmd, &l); err != nil {
 		return err
 	}
