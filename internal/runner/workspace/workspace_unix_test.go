@@ -194,7 +194,9 @@ func TestInterruptedApplyHeals(t *testing.T) {
 	p.spec.Include = nil
 	p.sync()
 
-	testrig.Check(t, os.RemoveAll(filepath.Dir(dir)))
+	// Hashes may be saved beside the mirror at any time, so that directory goes in one step.
+	testrig.Check(t, os.RemoveAll(dir))
+	testrig.Check(t, os.Rename(filepath.Dir(dir), filepath.Join(p.root, "gone")))
 	p.sync()
 }
 
