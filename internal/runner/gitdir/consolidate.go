@@ -12,8 +12,22 @@ import (
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
-// maxSmallPacks is how many packs may gather before they are joined. Each costs git an open and a search.
-const maxSmallPacks = 12
+const (
+	// maxSmallPacks is how many packs may gather before they are joined. Each costs git an open and a search.
+	maxSmallPacks = 12
+	// maxBusyPacks is how many may gather in a repository that is never without a job.
+	maxBusyPacks = 100
+)
+
+// mayJoin reports whether packs may be taken away now. Most of git copes with that as it does with a repack, but
+// git fsck does not. If the answer is no, the repository is saved again after its last job.
+func (r *repository) mayJoin() bool {
+	count := len(r.currentPacks())
+	r.store.mu.Lock()
+	defer r.store.mu.Unlock()
+	r.untidy = r.pins > 0 && count > maxSmallPacks && count <= maxBusyPacks
+	return !r.untidy
+}
 
 // consolidate joins packs of like size, so that their number grows with the
 // logarithm of the uploads. It returns those that are no longer needed.

@@ -28,6 +28,8 @@ type repository struct {
 	pins          int
 	used, stamped time.Time
 	timer         *time.Timer
+	// untidy says that packs are to be joined once nothing is pinned.
+	untidy bool
 
 	// upkeep is held while loading, saving or removing.
 	upkeep  sync.Mutex
@@ -43,7 +45,8 @@ type repository struct {
 	// whole has the trees that are known to be held with all that is below them.
 	whole map[tree.ID]bool
 
-	// storing is held, shared, by each upload that is accepted but whose objects are still being written.
+	// storing is held, shared, by each upload that is accepted but whose objects are still being written,
+	// and while joined packs are removed.
 	storing sync.RWMutex
 }
 
@@ -239,7 +242,7 @@ func (r *repository) forget(key checkoutKey) {
 }
 
 // save puts the new packs and then the manifest on disk. With tidy it first
-// joins small packs; a job's git copes with that as it does with a repack.
+// joins small packs, if it may.
 func (r *repository) save(tidy bool) error {
 	r.upkeep.Lock()
 	defer r.upkeep.Unlock()
@@ -248,7 +251,7 @@ func (r *repository) save(tidy bool) error {
 	}
 	var joined []*pack
 	var tidyErr error
-	if tidy {
+	if tidy && r.mayJoin() {
 		if joined, tidyErr = r.consolidate(); tidyErr != nil {
 			tidyErr = fmt.Errorf("join packs: %w", tidyErr)
 		}
@@ -269,6 +272,15 @@ func (r *repository) save(tidy bool) error {
 	}
 	if err := durable.WriteFile(filepath.Join(r.dir, manifestName), data); err != nil {
 		return err
+	}
+	if len(joined) == 0 {
+		return tidyErr
+	}
+	// A job may have come meanwhile. One that comes from here on waits in settle.
+	r.storing.RLock()
+	defer r.storing.RUnlock()
+	if !r.mayJoin() {
+		return tidyErr
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -94,7 +94,9 @@ func (s *Store) unpin(r *repository) {
 		_ = os.Chtimes(r.dir, now, now) // at worst the objects are collected early
 		r.stamped = now
 	}
-	r.used = now
+	if r.used = now; r.pins == 0 && r.untidy {
+		s.scheduleSave(r)
+	}
 }
 
 // saveDelay keeps the writing of new packs to disk out of the way of the job that brought them.
@@ -104,6 +106,11 @@ const saveDelay = 2 * time.Second
 func (s *Store) saveSoon(r *repository) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.scheduleSave(r)
+}
+
+// scheduleSave is called with mu held.
+func (s *Store) scheduleSave(r *repository) {
 	if r.timer != nil || s.closed {
 		return
 	}

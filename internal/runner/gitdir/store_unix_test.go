@@ -74,14 +74,21 @@ func TestSmallPacksAreJoined(t *testing.T) {
 	// Versions recur, so that packs have objects in common.
 	for _, versions := range [][]int{{1, 2}, {3, 4}, {1, 5}, {6, 2}} {
 		f.revise(versions...)
-		f.upload()
+		pinned.Release()
+		pinned, _ = f.upload()
 	}
 	for i := range maxSmallPacks {
+		pinned.Release()
 		f.Write(testrig.Files{"a": strconv.Itoa(i)})
 		f.Commit("small")
 		pinned, _ = f.upload()
 	}
 	resume()
+	testrig.Check(t, repo.save(true))
+	if files, _ := os.ReadDir(repo.packDir(tree.SHA1)); len(files) <= 2*maxSmallPacks {
+		t.Errorf("only %d files are left under a job", len(files))
+	}
+	pinned.Release()
 	testrig.Check(t, repo.save(true))
 	if files, _ := os.ReadDir(repo.packDir(tree.SHA1)); len(files) > maxSmallPacks {
 		t.Errorf("%d files are left", len(files))
