@@ -52,12 +52,14 @@ type item struct {
 
 // intact reports whether no one has written in the .git.
 func (g *dotGit) intact() bool {
-	// Below the top, a link in place of an item shows in its directory's stamp.
-	if info, err := os.Lstat(g.top + "/" + gitName); err != nil || !info.IsDir() {
+	// Walking the workspace's long path for each item would take most of the time.
+	top, err := disk.Open(g.top)
+	if err != nil {
 		return false
 	}
+	defer top.Close()
 	for name, it := range g.items {
-		if now, err := g.stat(name); err != nil || now != it.stat {
+		if now, err := top.Stat(filepath.FromSlash(name)); err != nil || now != it.stat {
 			return false
 		}
 	}

@@ -1,6 +1,6 @@
 // Package disk reads directories without following symbolic links, at the
-// least cost that each system allows. A name is always one entry of an open
-// directory, never a path.
+// least cost that each system allows. A name is one entry of an open directory.
+// Only Stat also takes a relative path, on the way along which it does follow links.
 package disk
 
 import (
