@@ -48,10 +48,21 @@ type parcel struct {
 	large bool
 }
 
+// batchLimit cuts even a small upload into several batches, so that the runner writes files, and on all its cores,
+// while the rest are read.
+func batchLimit(files []tree.Change) int64 {
+	const parts = 8
+	var total int64
+	for _, c := range files {
+		total += c.Size + openCost
+	}
+	return min(max(total, wire.BatchSize)/parts, wire.BatchSize)
+}
+
 // add plans the sending of a root's files, each blob once.
 func (s *sender) add(index int, r *root, files []tree.Change) {
 	seen := make(map[tree.ID]bool, len(files))
-	batch, size := parcel{index: index, root: r}, int64(0)
+	batch, size, limit := parcel{index: index, root: r}, int64(0), batchLimit(files)
 	for _, c := range files {
 		if seen[c.ID] {
 			continue
@@ -62,7 +73,7 @@ func (s *sender) add(index int, r *root, files []tree.Change) {
 			continue
 		}
 		batch.files = append(batch.files, c)
-		if size += c.Size + openCost; size >= wire.BatchSize {
+		if size += c.Size + openCost; size >= limit {
 			s.parcels, batch.files, size = append(s.parcels, batch), nil, 0
 		}
 	}
@@ -119,9 +130,7 @@ func (s *sender) send(ctx context.Context, p parcel) error {
 	if p.large {
 		return s.sendLarge(ctx, p, b)
 	}
-	// The runner hashes all that it gets, and asks again for a file that was not the snapshot's. In the first try of a
-	// large upload that check is enough.
-	unchecked := s.total > maxUnasked && !p.root.asked && !p.root.again
+	unchecked := s.unchecked(p.root)
 	var changed error
 	for _, c := range p.files {
 		grown, room := wire.GrowBatch(b.plain, int(c.Size))
@@ -147,11 +156,15 @@ func (s *sender) send(ctx context.Context, p parcel) error {
 	return changed
 }
 
+// unchecked reports whether files go without being hashed here. The runner hashes all that it gets, and asks again for
+// a file that was not the snapshot's. In the first try of a large upload that check is enough.
+func (s *sender) unchecked(r *root) bool { return s.total > maxUnasked && !r.asked && !r.again }
+
 func (s *sender) writeBatch(index int, b *buffers) error {
 	if len(b.plain) == 0 {
 		return nil
 	}
-	b.packed = wire.Compress(b.packed, s.lanes.main.Codec(len(b.plain)), b.plain)
+	b.packed = wire.Compress(b.packed, s.lanes.main.Codec(int(s.total)), b.plain)
 	return s.lanes.writeBatch(index, b.packed)
 }
 
@@ -204,10 +217,12 @@ func (s *sender) sendLarge(ctx context.Context, p parcel, b *buffers) error {
 	out := &recipeWriter{sender: s, parcel: p, buffers: b, base: base.Blob}
 	var signature delta.Signature
 	err := p.root.read(c, func(file io.Reader) (_ tree.ID, err error) {
-		hash := p.root.Format.NewHash("blob", c.Size)
+		hash, checked := p.root.Format.NewHash("blob", c.Size), signed || !s.unchecked(p.root)
 		in := readerFunc(func(buffer []byte) (int, error) {
 			n, err := file.Read(buffer)
-			_, _ = hash.Write(buffer[:n])
+			if checked {
+				_, _ = hash.Write(buffer[:n])
+			}
 			if s.advance(ctx, int64(n)); err != nil && !errors.Is(err, io.EOF) {
 				return n, p.root.readError(c, err)
 			} else if ctx.Err() != nil {
@@ -219,6 +234,9 @@ func (s *sender) sendLarge(ctx context.Context, p parcel, b *buffers) error {
 			signature, err = delta.Compare(base.Signature, in, out)
 		} else {
 			_, err = io.CopyBuffer(out, in, make([]byte, delta.MinSize))
+		}
+		if !checked {
+			return c.ID, err
 		}
 		return hash.ID(), err
 	})
