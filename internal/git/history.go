@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -89,8 +90,12 @@ type Commit struct{ ID, Tree tree.ID }
 
 // Commits lists, newest first, the commits of a span, and its boundary: those of
 // their parents that are known. Tags are followed;
-// trees, blobs and IDs that the repository lacks are passed over.
+// trees, blobs and IDs that the repository lacks are passed over. A few commits in a line from one
+// known commit are listed even if another known commit reaches them.
 func (o *Objects) Commits(ctx context.Context, span Span) (commits, boundary []Commit, err error) {
+	if commits, boundary, ok := o.line(span); ok {
+		return commits, boundary, nil
+	}
 	cmd := o.command(ctx, "rev-list", "--ignore-missing", "--boundary", "--format=%T", "--stdin")
 	out, err := run(cmd, "rev-list", o.revisions(span))
 	if err != nil {
@@ -117,8 +122,45 @@ func (o *Objects) Commits(ctx context.Context, span Span) (commits, boundary []C
 	return commits, boundary, nil
 }
 
+// line is Commits for the usual span, which needs no git: one tip, and a few commits without a merge that lead from it
+// to a known one or, if none is known, to the start of history.
+func (o *Objects) line(span Span) (commits, boundary []Commit, ok bool) {
+	if len(slices.Compact(slices.Clone(span.Tips))) != 1 {
+		return nil, nil, false
+	}
+	for id := span.Tips[0]; len(commits) < maxUnaided; {
+		kind, content, ok := o.store.read(id)
+		root, err := Referent(o.format, content)
+		switch {
+		case !ok || kind != "commit" || err != nil:
+			return nil, nil, false
+		case slices.Contains(span.Known, id) && commits == nil:
+			return nil, nil, true
+		case slices.Contains(span.Known, id):
+			return commits, []Commit{{id, root}}, true
+		}
+		commits = append(commits, Commit{id, root})
+		// The parents' lines follow the tree's.
+		_, content, _ = bytes.Cut(content, []byte("\n"))
+		if !bytes.HasPrefix(content, []byte("parent ")) || slices.Contains(o.shallow, id) {
+			return commits, nil, len(span.Known) == 0
+		}
+		id, err = Referent(o.format, content)
+		if _, content, _ = bytes.Cut(content, []byte("\n")); err != nil || bytes.HasPrefix(content, []byte("parent ")) {
+			break
+		}
+	}
+	return nil, nil, false
+}
+
 // Sides lists the commits that only left reaches, and those that only right does.
 func (o *Objects) Sides(ctx context.Context, left, right tree.ID) (onlyLeft, onlyRight []tree.ID, err error) {
+	if commits, _, ok := o.line(Span{Tips: []tree.ID{right}, Known: []tree.ID{left}}); ok {
+		for _, commit := range commits {
+			onlyRight = append(onlyRight, commit.ID)
+		}
+		return nil, onlyRight, nil
+	}
 	out, err := run(o.command(ctx, "rev-list", "--left-right", o.format.Hex(left)+"..."+o.format.Hex(right)), "rev-list", nil)
 	if err != nil {
 		return nil, nil, err

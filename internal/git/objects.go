@@ -3,6 +3,7 @@ package git
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,36 +17,43 @@ import (
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
-// Objects reads a repository's objects from a scratch repository that borrows
-// them. There git has no remote to fetch from, no grafts, no replace refs and no
-// setting of the user's, and what it writes is not in the user's .git.
-// Read and Sizes are for one goroutine at a time.
+// Objects reads a repository's objects: a few small ones from their files, and the rest through git, in a scratch
+// repository that borrows them. There git has no remote to fetch from, no grafts, no replace refs and no
+// setting of the user's, and what it writes is not in the user's .git. It is for one goroutine at a time.
 type Objects struct {
 	format  tree.Format
-	scratch string
-	source  string
-	// reader and sizer start at first use.
-	reader, sizer *batch
+	store   *store
+	shallow []tree.ID
+	// scratch is made in parent at first use. reader and sizer start at first use too.
+	parent, scratch string
+	reader, sizer   *batch
 }
 
 // Objects opens the repository's objects. History ends at the shallow commits.
-func (r *Repo) Objects(shallow []tree.ID) (*Objects, error) {
-	scratch, err := os.MkdirTemp(r.Scratch, "ck-motor-git-")
-	if err != nil {
-		return nil, err
+func (r *Repo) Objects(shallow []tree.ID) *Objects {
+	return &Objects{format: r.Format, store: newStore(r.Format, filepath.Join(r.CommonDir, "objects")), shallow: shallow, parent: r.Scratch}
+}
+
+// makeScratch makes the scratch repository, unless that is done.
+func (o *Objects) makeScratch() error {
+	if o.scratch != "" {
+		return nil
 	}
-	o := &Objects{format: r.Format, scratch: scratch, source: filepath.Join(r.CommonDir, "objects")}
+	scratch, err := os.MkdirTemp(o.parent, "ck-motor-git-")
+	if err != nil {
+		return err
+	}
 	write := func(name string, data []byte) error { return os.WriteFile(filepath.Join(scratch, name), data, 0o600) }
 	err = errors.Join(os.Mkdir(filepath.Join(scratch, "objects"), 0o700), os.Mkdir(filepath.Join(scratch, "refs"), 0o700),
-		write("HEAD", []byte("ref: refs/heads/none\n")), write("config", []byte(FormatConfig(r.Format))))
-	if err == nil && len(shallow) > 0 {
-		err = write("shallow", o.lines("", shallow))
+		write("HEAD", []byte("ref: refs/heads/none\n")), write("config", []byte(FormatConfig(o.format))))
+	if err == nil && len(o.shallow) > 0 {
+		err = write("shallow", o.lines("", o.shallow))
 	}
 	if err != nil {
-		o.Close()
-		return nil, err
+		return errors.Join(err, os.RemoveAll(scratch))
 	}
-	return o, nil
+	o.scratch = scratch
+	return nil
 }
 
 // FormatConfig is the part of a config file that states a repository's format.
@@ -68,9 +76,12 @@ func (o *Objects) Close() {
 	_ = os.RemoveAll(o.scratch) // whoever owns Repo.Scratch clears what is left
 }
 
+// command prepares git to run in the scratch repository. If that cannot be made, starting the command says why.
 func (o *Objects) command(ctx context.Context, args ...string) *exec.Cmd {
+	err := o.makeScratch()
 	cmd := Command(ctx, o.scratch, args...)
-	cmd.Env = append(cmd.Env, "GIT_DIR=.", "GIT_ALTERNATE_OBJECT_DIRECTORIES="+QuotePath(o.source),
+	cmd.Err = cmp.Or(cmd.Err, err)
+	cmd.Env = append(cmd.Env, "GIT_DIR=.", "GIT_ALTERNATE_OBJECT_DIRECTORIES="+QuotePath(o.store.dir),
 		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1")
 	return cmd
 }
@@ -82,12 +93,25 @@ func (o *Objects) lines(prefix string, ids []tree.ID) (out []byte) {
 	return out
 }
 
+// maxUnaided is the most objects that one call reads without git, which is quicker for many since it remembers bases.
+const maxUnaided = 16
+
 // Read calls each with the kind and content of every object, in order. The kind
 // is "" if the repository lacks the object. The content is valid during the call.
 func (o *Objects) Read(ctx context.Context, ids []tree.ID, each func(i int, kind string, content []byte) error) error {
+	done := 0
+	for ; done < len(ids) && len(ids) <= maxUnaided && o.reader == nil; done++ {
+		kind, content, ok := o.store.read(ids[done])
+		if !ok {
+			break
+		}
+		if err := each(done, kind, content); err != nil {
+			return err
+		}
+	}
 	var content []byte
-	return o.ask(ctx, &o.reader, "--batch=%(objecttype) %(objectsize)", ids, func(i int, fields []string) error {
-		if fields == nil {
+	return o.ask(ctx, &o.reader, "--batch=%(objecttype) %(objectsize)", ids[done:], func(i int, fields []string) error {
+		if i += done; fields == nil {
 			return each(i, "", nil)
 		}
 		size, err := strconv.Atoi(fields[1])

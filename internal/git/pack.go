@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,6 +29,9 @@ const maxHint = 900
 // at its path in bases, none of which may be among the objects; the pack is then
 // thin, and of no use to git until those files are added to it.
 func (o *Objects) Pack(ctx context.Context, objects []Named, bases *tree.Dir) (string, error) {
+	if err := o.makeScratch(); err != nil {
+		return "", err
+	}
 	var input bytes.Buffer
 	if bases != nil {
 		// Git looks for each object's name in this tree. Only blobs are named so as to be found.
@@ -46,9 +50,18 @@ func (o *Objects) Pack(ctx context.Context, objects []Named, bases *tree.Dir) (s
 		hint := object.Path[max(strings.LastIndexByte(object.Path, '\n')+1, len(object.Path)-maxHint):]
 		input.WriteString(o.format.Hex(object.ID) + kind + hint + "\n")
 	}
+	return o.pack(ctx, &input, "--no-revs")
+}
+
+// PackAll is Pack for the given objects and all that they reach.
+func (o *Objects) PackAll(ctx context.Context, tips []tree.ID) (string, error) {
+	return o.pack(ctx, o.revisions(Span{Tips: tips}), "--revs")
+}
+
+func (o *Objects) pack(ctx context.Context, input io.Reader, mode string) (string, error) {
 	cmd := o.command(ctx, "-c", "core.fsync=none", "-c", "core.bigFileThreshold=64m", "-c", "pack.windowMemory=128m",
-		"-c", "pack.writeReverseIndex=false", "pack-objects", "-q", "--delta-base-offset", "--compression=1", "out")
-	out, err := run(cmd, "pack-objects", &input)
+		"-c", "pack.writeReverseIndex=false", "pack-objects", "-q", "--delta-base-offset", "--compression=1", mode, "out")
+	out, err := run(cmd, "pack-objects", input)
 	return filepath.Join(o.scratch, "out-"+strings.TrimSpace(string(out))), err
 }
 

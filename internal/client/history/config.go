@@ -154,12 +154,22 @@ type abbreviation struct {
 	length int
 }
 
+// Git need not be asked about a repository with fewer than fewObjects: it gives leastDigits, unless told otherwise.
+const (
+	fewObjects  = 1 << 14
+	leastDigits = 7
+)
+
 func (a *abbreviation) digits(ctx context.Context, repo *git.Repo, config *git.Config) (int, error) {
 	if config == a.config && a.seen.Current() {
 		return a.length, nil
 	}
 	var seen git.Stamps
 	seen.Add(filepath.Join(repo.CommonDir, "objects", "pack"))
+	if packed := repo.Packed(); packed.Objects < fewObjects && !packed.Borrows && config.Get("core.abbrev") == "" {
+		*a = abbreviation{config, seen, leastDigits}
+		return a.length, nil
+	}
 	out, err := git.Output(ctx, repo.Top, "rev-parse", "--short", strings.Repeat("0", 2*repo.Format.Size()))
 	if err != nil {
 		return 0, err

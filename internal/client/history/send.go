@@ -53,6 +53,10 @@ func (s *selection) load(ctx context.Context, update *wire.GitUpdate) (*packFile
 	if err != nil {
 		return nil, err
 	}
+	return openPack(path)
+}
+
+func openPack(path string) (*packFiles, error) {
 	var files packFiles
 	var errs [2]error
 	files.pack, errs[0] = os.Open(path + ".pack")

@@ -1,14 +1,11 @@
 package history
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/cortexkit/ck-motor/internal/git"
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -79,14 +76,14 @@ func (s *State) supply(ctx context.Context, update *wire.GitUpdate, dir *tree.Di
 		return nil, nil
 	}
 
-	objects, err := s.repo.Objects(s.shallow)
-	if err != nil {
-		return nil, err
-	}
+	objects := s.repo.Objects(s.shallow)
 	defer objects.Close()
 	sel := &selection{
 		state: s, objects: objects, dir: dir, gain: gain, guessed: update.Assumes != nil,
 		seen: map[tree.ID]fate{}, bases: map[string][]tree.ID{}, owed: map[tree.ID]int64{},
+	}
+	if len(held.Tips) == 0 && !sel.guessed && s.fitsWhole(ctx, dir) {
+		return sel.packWhole(ctx, update, fresh, staged)
 	}
 	if err := sel.choose(ctx, fresh, held, headLacking, staged); err != nil {
 		return nil, err
@@ -97,22 +94,19 @@ func (s *State) supply(ctx context.Context, update *wire.GitUpdate, dir *tree.Di
 
 // choose goes from what the job cannot do without to what the budget may leave out.
 func (s *selection) choose(ctx context.Context, fresh []tree.ID, held wire.GitHeld, headLacking bool, staged []wire.GitEntry) error {
-	// Starting git is most of what a commit costs, so the two processes run side by side.
-	var commits, boundary []git.Commit
-	span := git.Span{Tips: fresh, Known: held.Tips, Gaps: s.state.promisor}
-	var listing errgroup.Group
-	if len(fresh) > 0 {
-		listing.Go(func() (err error) {
-			commits, boundary, err = s.objects.Commits(ctx, span)
-			return err
-		})
-	}
 	head, err := s.headTree(ctx)
 	if err == nil {
 		err = s.chooseTips(ctx, fresh)
 	}
-	if err := cmp.Or(err, listing.Wait()); err != nil {
+	if err != nil {
 		return err
+	}
+	var commits, boundary []git.Commit
+	span := git.Span{Tips: fresh, Known: held.Tips, Gaps: s.state.promisor}
+	if len(fresh) > 0 {
+		if commits, boundary, err = s.objects.Commits(ctx, span); err != nil {
+			return err
+		}
 	}
 	if s.guessed && len(commits) > maxInlineObjects {
 		return errLongShot

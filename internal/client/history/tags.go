@@ -58,10 +58,7 @@ func (t *tagTracker) update(ctx context.Context, repo *git.Repo, config *git.Con
 	if len(t.all) == 0 || head == (tree.ID{}) || head == old && len(t.undecided()) == 0 {
 		return nil
 	}
-	objects, err := repo.Objects(shallow)
-	if err != nil {
-		return err
-	}
+	objects := repo.Objects(shallow)
 	defer objects.Close()
 	if t.reached != nil && head != old {
 		lost, gained, err := objects.Sides(ctx, old, head)

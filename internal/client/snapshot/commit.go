@@ -87,14 +87,12 @@ type objectReader struct {
 	idle    *time.Timer
 }
 
-func (o *objectReader) use(do func(*git.Objects) error) (err error) {
+func (o *objectReader) use(do func(*git.Objects) error) error {
 	const linger = 5 * time.Second
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.objects == nil {
-		if o.objects, err = o.repo.Objects(nil); err != nil {
-			return err
-		}
+		o.objects = o.repo.Objects(nil)
 		o.idle = time.AfterFunc(linger, o.stop)
 	}
 	defer o.idle.Reset(linger)

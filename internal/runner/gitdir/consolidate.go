@@ -121,7 +121,7 @@ func (w *packWriter) copyPack(p *pack, objects []packed, placed map[tree.ID]int6
 			return fmt.Errorf("%w: bad offset", errBadPack)
 		}
 		start, _ := in.Peek(int(min(end-object.offset, 20))) // too few bytes fail below
-		header, distance, length := splitEntry(start)
+		header, distance, length := git.SplitPackEntry(start)
 		base, found := slices.BinarySearchFunc(objects[:i], packed{offset: object.offset - distance}, byOffset)
 		if length == 0 || distance != 0 && !found {
 			return fmt.Errorf("%w: bad entry", errBadPack)
@@ -149,20 +149,6 @@ func (w *packWriter) copyPack(p *pack, objects []packed, placed map[tree.ID]int6
 		at = end
 	}
 	return nil
-}
-
-// splitEntry parses the start of a pack entry: the bytes of its type and size, how
-// far back its base is if it says so, and the length of both; 0 if it is malformed.
-func splitEntry(entry []byte) (header []byte, distance int64, length int) {
-	length = 1 + slices.IndexFunc(entry, func(b byte) bool { return b&0x80 == 0 })
-	if length == 0 || entry[0]>>4&7 != typeOffsetDelta {
-		return entry[:length], 0, length
-	}
-	distance, n := git.Offset(entry[length:])
-	if distance == 0 {
-		return nil, 0, 0
-	}
-	return entry[:length], distance, length + n
 }
 
 // appendOffset is the inverse of git.Offset.

@@ -22,7 +22,7 @@ func FuzzPack(f *testing.F) {
 		if objects, err := decodePackIndex(tree.SHA1, index); err == nil && len(objects) > len(index)/28 {
 			t.Errorf("%d objects in %d bytes", len(objects), len(index))
 		}
-		if header, distance, length := splitEntry(entry); distance != 0 {
+		if header, distance, length := git.SplitPackEntry(entry); distance != 0 {
 			again := appendOffset(nil, distance)
 			if value, _ := git.Offset(again); value != distance || !slices.Equal(again, entry[len(header):length]) {
 				t.Errorf("the distance %d is spelled %x in %x", distance, again, entry)

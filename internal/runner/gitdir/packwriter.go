@@ -21,11 +21,10 @@ import (
 
 // The types of a pack's entries.
 const (
-	typeCommit      = 1
-	typeTree        = 2
-	typeBlob        = 3
-	typeTag         = 4
-	typeOffsetDelta = 6
+	typeCommit = 1
+	typeTree   = 2
+	typeBlob   = 3
+	typeTag    = 4
 )
 
 func entryType(kind string) (byte, error) {
