@@ -9,14 +9,15 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/client/credential"
 	"github.com/cortexkit/ck-motor/internal/door/module/subc"
+	"github.com/cortexkit/ck-motor/internal/fault"
 )
 
 const (
 	vaultID = "claustrum"
 	// vaultCallTimeout bounds a call with all its attempts, and
 	// vaultFrameTimeout each answer awaited within it.
-	vaultCallTimeout  = 10 * time.Second
-	vaultFrameTimeout = 3 * time.Second
+	vaultCallTimeout  = 10*time.Second + fault.Slack
+	vaultFrameTimeout = 3*time.Second + fault.Slack
 	vaultAttempts     = 3
 )
 

@@ -13,13 +13,15 @@ import (
 	"net"
 	"strconv"
 	"time"
+
+	"github.com/cortexkit/ck-motor/internal/fault"
 )
 
 const (
-	dialTimeout = 2 * time.Second
+	dialTimeout = 2*time.Second + fault.Slack
 	sendBuffer  = 128 << 10
 	// HandshakeTimeout bounds the whole handshake, on each side.
-	HandshakeTimeout    = 2 * time.Second
+	HandshakeTimeout    = 2*time.Second + fault.Slack
 	maxHandshakeMessage = 4096
 	// NonceSize is the length of each side's handshake nonce.
 	NonceSize = 32
