@@ -38,7 +38,7 @@ func (w *Writer) Copy(running context.Context, stream io.Reader, stderr bool) {
 		case err != nil:
 			return
 		case headerSize+n == len(buffer) && n < MaxChunk:
-			buffer = make(record, headerSize+min(8*n, MaxChunk))
+			buffer = alignedRecord(min(8*n, MaxChunk))
 		case n < smallChunk && !over():
 			now := time.Now()
 			if due.Before(now) {
@@ -48,4 +48,11 @@ func (w *Writer) Copy(running context.Context, stream io.Reader, stderr bool) {
 			time.Sleep(due.Sub(now) - chunkBurst*chunkInterval)
 		}
 	}
+}
+
+// alignedRecord has room for size bytes, which begin a cache line. A pipe's bytes begin a page, and AMD's processors
+// copy several times slower to an address that is a few bytes further into its page than the source.
+func alignedRecord(size int) record {
+	const cacheLine = 64
+	return make(record, cacheLine+size)[cacheLine-headerSize:]
 }
