@@ -2,10 +2,12 @@ package contract
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strconv"
+
+	"github.com/segmentio/asm/base64"
 )
 
 // Record is one item of a run or attach stream. Exactly one of its first five
@@ -106,7 +108,10 @@ func (o *Output) appendPlain(b []byte) []byte {
 	} else {
 		b = append(b, stdoutMembers...)
 	}
-	return append(base64.StdEncoding.AppendEncode(b, o.Bytes), outputClosing...)
+	start, size := len(b), base64.StdEncoding.EncodedLen(len(o.Bytes))
+	b = slices.Grow(b, size+len(outputClosing))[:start+size]
+	base64.StdEncoding.Encode(b[start:], o.Bytes)
+	return append(b, outputClosing...)
 }
 
 // decodePlain is the inverse of appendPlain, and gives nil for any other body.
@@ -129,11 +134,14 @@ func decodePlain(data, scratch []byte) *Output {
 			return nil
 		}
 	}
+	most := base64.StdEncoding.DecodedLen(len(encoded))
+	scratch = slices.Grow(List(scratch[:0]), most)[:most]
+	size, err := base64.StdEncoding.Decode(scratch, encoded)
 	// The decoder passes over line breaks, which JSON forbids; the length shows them.
-	output.Bytes, err = base64.StdEncoding.AppendDecode(List(scratch[:0]), encoded)
-	if err != nil || base64.StdEncoding.EncodedLen(len(output.Bytes)) != len(encoded) {
+	if err != nil || base64.StdEncoding.EncodedLen(size) != len(encoded) {
 		return nil
 	}
+	output.Bytes = scratch[:size]
 	return &output
 }
 
