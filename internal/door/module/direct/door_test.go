@@ -184,7 +184,7 @@ func TestSocketIsReadWhileTheListenerBlocks(t *testing.T) {
 func TestSpoolIsAQueue(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", testrig.TempDir(t))
 	rapid.Check(t, func(t *rapid.T) {
-		s := newSpool(20, 40)
+		s := newSpool(20, 40, func(spent []byte) { clear(spent) })
 		defer s.close()
 		var model [][]byte
 		pop := func() {
@@ -194,7 +194,7 @@ func TestSpoolIsAQueue(t *testing.T) {
 			model = model[1:]
 		}
 		for _, record := range rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), 0, 15), 0, 60).Draw(t, "records") {
-			testrig.Check(t, s.push(record))
+			testrig.Check(t, s.push(bytes.Clone(record)))
 			model = append(model, record)
 			for len(model) > 0 && rapid.IntRange(0, 2).Draw(t, "pop") == 2 {
 				pop()

@@ -22,11 +22,14 @@ const (
 // spool is an unbounded queue of records whose writer never waits for its reader.
 type spool struct {
 	memoryLimit, segmentLimit int64
+	// recycle is given each pushed record once the spool has no more use for its bytes.
+	recycle func([]byte)
 
 	mu       sync.Mutex
 	changed  sync.Cond
 	memory   [][]byte // older than anything in segments
 	inMemory int64
+	lent     []byte // what pop last took from memory
 	segments []*segment
 	buffer   []byte
 	ended    error
@@ -38,13 +41,13 @@ type segment struct {
 	read, written int64
 }
 
-func newSpool(memoryLimit, segmentLimit int64) *spool {
-	s := &spool{memoryLimit: memoryLimit, segmentLimit: segmentLimit}
+func newSpool(memoryLimit, segmentLimit int64, recycle func([]byte)) *spool {
+	s := &spool{memoryLimit: memoryLimit, segmentLimit: segmentLimit, recycle: recycle}
 	s.changed.L = &s.mu
 	return s
 }
 
-// push adds a record, which it may keep.
+// push adds a record, and takes over its bytes.
 func (s *spool) push(record []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -54,9 +57,10 @@ func (s *spool) push(record []byte) error {
 		return s.ended
 	case len(s.segments) == 0 && s.inMemory < s.memoryLimit:
 		s.memory = append(s.memory, record)
-		s.inMemory += int64(len(record))
+		s.inMemory += int64(cap(record))
 		return nil
 	}
+	defer s.recycle(record)
 	if err := s.write(record); err != nil {
 		return fmt.Errorf("spool output for a slow reader: %w", err)
 	}
@@ -106,13 +110,17 @@ func (s *spool) end(why error) {
 func (s *spool) pop() ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.lent != nil {
+		s.recycle(s.lent)
+		s.lent = nil
+	}
 	for {
 		switch {
 		case len(s.memory) > 0:
-			record := s.memory[0]
+			s.lent = s.memory[0]
 			s.memory[0], s.memory = nil, s.memory[1:]
-			s.inMemory -= int64(len(record))
-			return record, nil
+			s.inMemory -= int64(cap(s.lent))
+			return s.lent, nil
 		case len(s.segments) > 0 && s.segments[0].read < s.segments[0].written:
 			return s.read(s.segments[0])
 		case len(s.segments) > 0:

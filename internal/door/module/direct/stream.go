@@ -29,7 +29,7 @@ func (d *daemonDoor) Attach(ctx context.Context, job door.Job, fromSeq uint64, t
 // follow makes a streaming call. Its records pass through a spool, so that the
 // socket is read however long the listener blocks.
 func (d *daemonDoor) follow(ctx context.Context, request []byte, events *translator) error {
-	records := newSpool(spoolMemory, spoolSegment)
+	records := newSpool(spoolMemory, spoolSegment, d.consumer.Recycle)
 	defer records.close()
 	var calling sync.WaitGroup
 	defer calling.Wait()

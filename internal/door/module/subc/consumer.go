@@ -53,6 +53,9 @@ func (c *Consumer) Close() error {
 	return err
 }
 
+// Recycle is Conn.Recycle, for a record that Stream gave.
+func (c *Consumer) Recycle(record []byte) { c.conn.Recycle(record) }
+
 func (c *Consumer) read() {
 	for {
 		f, err := c.conn.Read()

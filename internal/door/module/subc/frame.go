@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 const (
@@ -101,7 +102,10 @@ func (f Frame) AppendHeader(b []byte) []byte {
 var ErrInvalidFrame = errors.New("invalid frame")
 
 // ReadFrame reads one frame. It returns io.EOF only between frames.
-func ReadFrame(r io.Reader) (Frame, error) {
+func ReadFrame(r io.Reader) (Frame, error) { return readFrame(r, nil) }
+
+// readFrame puts stream data in a buffer from spare, if one waits there.
+func readFrame(r io.Reader, spare <-chan []byte) (Frame, error) {
 	// Another version's header may be shorter than ours, so the version is
 	// checked before waiting for the rest.
 	const versionEnd = 5
@@ -125,7 +129,14 @@ func ReadFrame(r io.Reader) (Frame, error) {
 	if fault := f.headerFault(length); fault != "" {
 		return Frame{}, fmt.Errorf("%w: %s", ErrInvalidFrame, fault)
 	}
-	f.Body = make([]byte, length)
+	f.Body = []byte{}
+	if f.Type == StreamData {
+		select {
+		case f.Body = <-spare:
+		default:
+		}
+	}
+	f.Body = slices.Grow(f.Body[:0], int(length))[:length]
 	if err := readRest(r, f.Body); err != nil {
 		return Frame{}, err
 	}
