@@ -9,7 +9,11 @@ import (
 	"github.com/cortexkit/ck-motor/internal/client"
 	"github.com/cortexkit/ck-motor/internal/door"
 	"github.com/cortexkit/ck-motor/internal/wire"
+	"github.com/cortexkit/ck-motor/internal/wire/mux"
 )
+
+// bulkChunk is a size of chunk that shows a job to print faster than a pipe of the usual size is emptied.
+const bulkChunk = 128 << 10
 
 // emit prints one event. An error detaches.
 func (f *follower) emit(e client.Event) error {
@@ -82,6 +86,9 @@ func (f *follower) write(output wire.Output) error {
 	name, file, onTerminal := "stdout", f.stdout, f.terminalOut
 	if output.Stderr {
 		name, file, onTerminal = "stderr", f.console.file, f.console.terminal
+	}
+	if len(output.Bytes) >= bulkChunk && !output.Stderr {
+		f.widening.Do(func() { mux.Widen(file) })
 	}
 	_, err := file.Write(output.Bytes)
 	if errors.Is(err, syscall.EPIPE) {

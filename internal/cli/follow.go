@@ -27,6 +27,7 @@ type follower struct {
 	named, started chan struct{}
 	job            door.Job
 	terminalOut    bool
+	widening       sync.Once
 
 	// next is the sequence number after the last that was printed. Only the current stream uses it.
 	next     uint64

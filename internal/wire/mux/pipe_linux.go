@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Widen lets a pipe that will carry a session hold whole records, which spares both ends most of their wake-ups.
+// Widen lets a pipe that will carry bulk hold whole records, which spares both ends most of their wake-ups.
 // It does nothing to another kind of file, or past the user's allowance for pipes.
 func Widen(pipe *os.File) {
 	if raw, err := pipe.SyscallConn(); err == nil {
