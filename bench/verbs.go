@@ -57,8 +57,8 @@ func allVerbs(sibling string) []verb {
 		run("--detach", true, nil),
 		run("--dry-run", true, nil),
 		{
-			title: "run --return", ready: noCopy, words: "run --return " + returned + " -- touch " + returned,
-			tool: "run", arguments: toolArguments{Command: "touch " + returned, Return: []string{returned}},
+			title: "run --return", ready: noCopy, words: "run --return " + returned + " -- date>" + returned,
+			tool: "run", arguments: toolArguments{Command: "date>" + returned, Return: []string{returned}},
 		},
 		{title: "fetch", ready: func(u *user) { noCopy(u); ended(u) }, words: "fetch JOB", tool: "fetch"},
 		{title: "attach", ready: ended, words: "attach JOB", daemon: true, tool: "attach"},

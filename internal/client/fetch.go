@@ -38,7 +38,7 @@ func (c *Client) Fetch(ctx context.Context, ticket Ticket, returnedOnly bool) (f
 		return fetch.Result{}, err
 	}
 	defer s.close()
-	if err := s.Send(wire.Fetch{JobID: ticket.JobID}); err != nil {
+	if err := s.Send(wire.Fetch{JobID: ticket.JobID, ReturnedOnly: returnedOnly}); err != nil {
 		return fetch.Result{}, err
 	}
 	return fetch.Receive(s.Conn, fetch.Target{

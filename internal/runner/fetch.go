@@ -21,5 +21,5 @@ func (q request) fetch(_ context.Context, fetch wire.Fetch) error {
 	if finished == nil {
 		return fmt.Errorf("job %s has not ended; wait for it with `ck-motor attach %[1]s`", fetch.JobID)
 	}
-	return kept.Serve(q.conn, q.jobDir(fetch.JobID), finished.Returned+finished.Kept > 0)
+	return kept.Serve(q.conn, q.jobDir(fetch.JobID), fetch.ReturnedOnly, finished.Returned+finished.Kept > 0)
 }

@@ -110,7 +110,11 @@ type Signature struct {
 
 // Fetch asks for the files that were kept with an ended job. The runner answers with Kept and the client with Pick.
 // The bytes of the picked files then come in frames of KindData, of which none spans two files.
-type Fetch struct{ JobID string }
+type Fetch struct {
+	JobID string
+	// ReturnedOnly says that only files that match Job.Return will be picked.
+	ReturnedOnly bool
+}
 
 // Kept lists the files that were kept with a job.
 type Kept struct {
@@ -118,6 +122,8 @@ type Kept struct {
 	Workspace string
 	Format    tree.Format
 	Files     []KeptFile
+	// Ahead holds the bytes of some small files, by their index. They need no Pick, and so no second round trip.
+	Ahead map[int][]byte `cbor:",omitempty"`
 }
 
 // KeptFile is a file as a job left it.

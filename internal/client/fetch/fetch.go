@@ -3,6 +3,7 @@
 package fetch
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -73,9 +74,12 @@ func Receive(conn *wire.Conn, to Target) (Result, error) {
 		if to.ReturnedOnly && !file.Returned {
 			continue
 		}
+		content, ahead := kept.Ahead[i]
 		switch here, same, err := c.judge(file); {
 		case err != nil:
 			result.Skipped = append(result.Skipped, Skipped{file.Change.Path, err.Error(), file.Change.Mode == 0})
+		case !same && ahead:
+			result.note(file.Change, c.write(file.Change, here, bytes.NewReader(content)))
 		case !same:
 			pick.Files, found = append(pick.Files, i), append(found, here)
 		case file.Change.Mode != 0:
@@ -92,13 +96,18 @@ func Receive(conn *wire.Conn, to Target) (Result, error) {
 		if _, broken := io.Copy(io.Discard, in); broken != nil {
 			return result, fmt.Errorf("fetching %q: %w", file.Path, broken)
 		}
-		if err != nil {
-			result.Skipped = append(result.Skipped, Skipped{Path: file.Path, Why: err.Error()})
-		} else {
-			result.Written = append(result.Written, file)
-		}
+		result.note(file, err)
 	}
 	return result, nil
+}
+
+// note records how the writing of a file ended.
+func (r *Result) note(file tree.Change, err error) {
+	if err != nil {
+		r.Skipped = append(r.Skipped, Skipped{Path: file.Path, Why: err.Error()})
+	} else {
+		r.Written = append(r.Written, file)
+	}
 }
 
 // body reads one file's frames. Its first error stays.
