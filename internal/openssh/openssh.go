@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/config"
 )
@@ -41,4 +42,14 @@ func Command(ctx context.Context, host string, options []string, remote string) 
 	cmd.Env = append(os.Environ(), "SSH_ASKPASS_REQUIRE=never")
 	Isolate(cmd)
 	return cmd, cmd.Err
+}
+
+// Setting returns the first value of a key, given in lower case, in what `ssh -G` printed, or "".
+func Setting(settings, key string) string {
+	for line := range strings.Lines(settings) {
+		if value, ok := strings.CutPrefix(line, key+" "); ok {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
 }

@@ -111,6 +111,7 @@ func (m *master) start(life context.Context) error {
 	cmd, err := ssh(ctx, m.host, slices.Concat([]string{"-M", "-N"}, m.options, liveness), "")
 	var wait func() error
 	if err == nil {
+		openssh.PreferFastCipher(ctx, cmd)
 		cmd.Stderr = &p.stderr
 		wait, err = child.Start(cmd)
 	}

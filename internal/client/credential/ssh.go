@@ -129,15 +129,7 @@ func resolve(ctx context.Context, host string) (destination, error) {
 	if err != nil {
 		return destination{}, fmt.Errorf("ssh -G %s: %w", host, err)
 	}
-	first := func(key string) string {
-		for line := range strings.Lines(out) {
-			if value, ok := strings.CutPrefix(line, key+" "); ok {
-				return strings.TrimSpace(value)
-			}
-		}
-		return ""
-	}
-	to := destination{first("hostname"), first("user"), first("port")}
+	to := destination{openssh.Setting(out, "hostname"), openssh.Setting(out, "user"), openssh.Setting(out, "port")}
 	if to.hostName == "" || to.user == "" || to.port == "" {
 		return destination{}, fmt.Errorf("ssh -G %s left out the host name, user or port", host)
 	}

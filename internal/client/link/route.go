@@ -37,7 +37,11 @@ func (d *dialer) start(ctx context.Context, r route, command string) (*process, 
 		options = []string{"-o", "ControlPath=none"}
 	}
 	p, err := startProcess(ctx, func(ctx context.Context) (*exec.Cmd, error) {
-		return d.SSH.Command(ctx, d.Target.Host, options, command)
+		cmd, err := d.SSH.Command(ctx, d.Target.Host, options, command)
+		if err == nil {
+			openssh.PreferFastCipher(ctx, cmd)
+		}
+		return cmd, err
 	})
 	_, refused := errors.AsType[*contract.Refusal](err)
 	switch {
