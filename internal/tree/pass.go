@@ -255,7 +255,7 @@ func (v *visit) checkBatch(items []item) {
 // settle drops the items that are gone and sums up the rest.
 func (v *visit) settle() {
 	n := v.node
-	n.dirty, n.notable, n.hollow = n.watch == nil || v.ctx.Err() != nil, n.hidesRules(), true
+	dirty, notable, hollow := n.watch == nil || v.ctx.Err() != nil, n.hidesRules(), true
 	kept, count := 0, 0
 	for i := range n.items {
 		it := &n.items[i]
@@ -265,9 +265,9 @@ func (v *visit) settle() {
 		if it.flags&linked != 0 && it.mode != 0 {
 			it.flags |= due
 		}
-		n.dirty = n.dirty || it.needsCheck()
-		n.notable = n.notable || it.odd != 0 || it.child != nil && it.child.notable
-		n.hollow = n.hollow && it.odd == EmptyDir
+		dirty = dirty || it.needsCheck()
+		notable = notable || it.odd != 0 || it.child != nil && it.child.notable
+		hollow = hollow && it.odd == EmptyDir
 		if it.mode != 0 {
 			count++
 		}
@@ -277,7 +277,7 @@ func (v *visit) settle() {
 		kept++
 	}
 	clear(n.items[kept:])
-	n.items = n.items[:kept]
+	n.items, n.dirty, n.notable, n.hollow = n.items[:kept], dirty, notable, hollow
 	if v.changed.Load() {
 		v.build(count)
 	}
@@ -287,6 +287,11 @@ func (v *visit) settle() {
 func (v *visit) build(count int) {
 	n := v.node
 	if n.dir = nil; count == 0 {
+		return
+	}
+	// A workspace mostly equals its base, whose tree is already hashed and held.
+	if count == len(n.base.entries()) && n.holdsBase() {
+		n.dir = n.base
 		return
 	}
 	entries := make([]Entry, 0, count)
@@ -306,12 +311,24 @@ func (v *visit) build(count int) {
 			entries[j], entries[j+1] = entries[j+1], entries[j]
 		}
 	}
-	// A workspace mostly equals its base, whose tree is already hashed and held.
-	if n.dir = n.base; !slices.EqualFunc(entries, n.base.entries(), sameEntry) {
-		n.dir = v.tracker.pool.intern(sortedDir(v.tracker.options.Format, entries))
-	}
+	n.dir = v.tracker.pool.intern(sortedDir(v.tracker.options.Format, entries))
 }
 
-func sameEntry(a, b Entry) bool {
-	return a.ID == b.ID && a.Mode == b.Mode && a.Size == b.Size && a.Name == b.Name
+// holdsBase reports whether each entry of the base is an item in the tree.
+func (n *node) holdsBase() bool {
+	next := 0
+	for i := range n.base.Entries {
+		e := &n.base.Entries[i]
+		if next == len(n.items) || n.items[next].name != e.Name {
+			var found bool
+			if next, found = n.search(e.Name); !found {
+				return false
+			}
+		}
+		it := &n.items[next]
+		if next++; it.mode != e.Mode || it.id != e.ID || e.Dir == nil && it.stamp.Size != e.Size {
+			return false
+		}
+	}
+	return true
 }
