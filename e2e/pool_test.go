@@ -229,6 +229,7 @@ func TestAJobOnANodeThatIsCutOffIsNotRunAgain(t *testing.T) {
 	t.Parallel()
 	w := newPoolWorld(t)
 	node, call, release := w.hold("cut off")
+	w.Motor("ps").OK() // The next must not believe what this one read.
 	node.Kill()
 	node.Link.Break(testrig.Cut)
 	// Nomad still believes in the node, so the next job is moved by motor; later Nomad replaces the lost allocation.

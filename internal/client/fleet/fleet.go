@@ -53,6 +53,8 @@ type Fleet struct {
 	crowded map[string]int
 	// freed holds the allocations lately given back, with the time. Nomad may not have their room yet.
 	freed map[*allocation]time.Time
+	// seen holds each node as it was last read, by ID.
+	seen map[string]Node
 }
 
 type place struct{ pool, workspace string }
@@ -79,7 +81,7 @@ func New(opts Options) *Fleet {
 	f := &Fleet{
 		opts: opts, warmth: warmth{path: opts.File}, broker: broker.New(findCompanion),
 		current: map[place]*allocation{}, placing: map[place]chan struct{}{}, crowded: map[string]int{},
-		freed: map[*allocation]time.Time{},
+		freed: map[*allocation]time.Time{}, seen: map[string]Node{},
 	}
 	f.life, f.stop = context.WithCancel(context.Background())
 	return f

@@ -32,15 +32,32 @@ func (c *cluster) read(ctx context.Context, id string) (Node, error) {
 	return node, err
 }
 
-// readAll reads nodes of which the IDs and names are known, and returns those that are or may be runners, by name.
+// reread reads a listed node, unless it has not changed since the last time.
+func (f *Fleet) reread(ctx context.Context, c *cluster, listed broker.Node) (Node, error) {
+	f.mu.Lock()
+	node, seen := f.seen[listed.ID]
+	f.mu.Unlock()
+	if seen && node.Revision == listed.Revision {
+		return node, nil
+	}
+	node, err := c.read(ctx, listed.ID)
+	if err == nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.seen[listed.ID] = node
+	}
+	return node, err
+}
+
+// readAll reads listed nodes, and returns those that are or may be runners, by name.
 // A read that fails is that node's Fault.
-func (c *cluster) readAll(ctx context.Context, known []broker.Node) []Node {
+func (f *Fleet) readAll(ctx context.Context, c *cluster, known []broker.Node) []Node {
 	nodes := make([]Node, len(known))
 	var reading errgroup.Group
 	reading.SetLimit(parallelCalls)
 	for i, stub := range known {
 		reading.Go(func() error {
-			switch node, err := c.read(ctx, stub.ID); {
+			switch node, err := f.reread(ctx, c, stub); {
 			case err != nil:
 				nodes[i] = Node{stub, err}
 			case node.Host != "":
@@ -71,7 +88,7 @@ func (f *Fleet) Nodes(ctx context.Context, pool, workspace string) ([]Node, erro
 		ids := f.warmth.nodes(pool, workspace)
 		known = slices.DeleteFunc(known, func(n broker.Node) bool { return !slices.Contains(ids, n.ID) })
 	}
-	return c.readAll(ctx, known), err
+	return f.readAll(ctx, c, known), err
 }
 
 // Dropped notes that a node no longer holds a workspace.

@@ -87,6 +87,8 @@ type Node struct {
 	// Down says that Nomad has lost touch with it.
 	Down             bool
 	Cores, MemoryMiB int
+	// Revision changes with every change of the node.
+	Revision uint64
 }
 
 // Error is a call's failure at Nomad or on the way there.

@@ -17,7 +17,7 @@ func (c cluster) read(ctx context.Context, id string) (broker.Node, error) {
 	} else if err != nil {
 		return broker.Node{}, err
 	}
-	node := broker.Node{ID: id, Name: info.Name, Host: info.Meta[broker.HostKey], Down: info.Status == api.NodeStatusDown}
+	node := broker.Node{ID: id, Name: info.Name, Host: info.Meta[broker.HostKey], Down: info.Status == api.NodeStatusDown, Revision: info.ModifyIndex}
 	switch {
 	case info.Status != api.NodeStatusReady:
 		node.Closed = "Nomad says that it is " + info.Status
@@ -36,7 +36,7 @@ func (c cluster) list(ctx context.Context) (nodes []broker.Node, err error) {
 		if pool != api.NodePoolAll && stub.NodePool != pool {
 			continue
 		}
-		node := broker.Node{ID: stub.ID, Name: stub.Name}
+		node := broker.Node{ID: stub.ID, Name: stub.Name, Revision: stub.ModifyIndex}
 		if size := stub.NodeResources; size != nil {
 			node.Cores, node.MemoryMiB = len(size.Cpu.ReservableCpuCores), int(size.Memory.MemoryMB)
 		}
