@@ -29,7 +29,7 @@ func NewConn(socket net.Conn) *Conn {
 	return &Conn{socket: socket, reader: bufio.NewReaderSize(socket, 16<<10), spare: make(chan []byte, spareBuffers)}
 }
 
-// Read returns the next frame.
+// Read returns the next frame, whose body is the caller's, or io.EOF between frames.
 func (c *Conn) Read() (Frame, error) { return readFrame(c.reader, c.spare) }
 
 // Recycle offers a body that nobody uses any more for a later frame of stream

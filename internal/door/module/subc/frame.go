@@ -101,10 +101,8 @@ func (f Frame) AppendHeader(b []byte) []byte {
 // cannot be used again.
 var ErrInvalidFrame = errors.New("invalid frame")
 
-// ReadFrame reads one frame. It returns io.EOF only between frames.
-func ReadFrame(r io.Reader) (Frame, error) { return readFrame(r, nil) }
-
-// readFrame puts stream data in a buffer from spare, if one waits there.
+// readFrame reads one frame, and stream data into a buffer from spare if one
+// waits there. It returns io.EOF only between frames.
 func readFrame(r io.Reader, spare <-chan []byte) (Frame, error) {
 	// Another version's header may be shorter than ours, so the version is
 	// checked before waiting for the rest.

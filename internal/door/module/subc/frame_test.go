@@ -55,7 +55,7 @@ func TestWireVectors(t *testing.T) {
 	}
 	for _, v := range vectors.Frames {
 		want := Frame{v.Type, v.Flags, v.Route, v.Corr, v.Body}
-		got, err := ReadFrame(bytes.NewReader(v.Want))
+		got, err := readFrame(bytes.NewReader(v.Want), nil)
 		if err != nil || !reflect.DeepEqual(got, want) || !bytes.Equal(encode(want), v.Want) {
 			t.Errorf("%x: read %+v, %v; wrote %x", v.Want, got, err, encode(want))
 		}
@@ -121,7 +121,7 @@ func TestInvalidHeadersAreRefusedBeforeTheBody(t *testing.T) {
 		"control epoch":     Frame{Route: Route{Epoch: 1}}.AppendHeader(nil),
 		"oversize":          oversize,
 	} {
-		if _, err := ReadFrame(bytes.NewReader(header)); !errors.Is(err, ErrInvalidFrame) {
+		if _, err := readFrame(bytes.NewReader(header), nil); !errors.Is(err, ErrInvalidFrame) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -134,7 +134,7 @@ func TestOnlyAnEndBetweenFramesIsClean(t *testing.T) {
 		if n == 0 {
 			want = io.EOF
 		}
-		if _, err := ReadFrame(bytes.NewReader(whole[:n])); !errors.Is(err, want) {
+		if _, err := readFrame(bytes.NewReader(whole[:n]), nil); !errors.Is(err, want) {
 			t.Errorf("after %d bytes: %v", n, err)
 		}
 	}
@@ -143,7 +143,7 @@ func TestOnlyAnEndBetweenFramesIsClean(t *testing.T) {
 func FuzzReadFrame(f *testing.F) {
 	f.Add(encode(Frame{StreamData, Interactive, Route{1, 2}, 3, []byte("{}")}))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		if frame, err := ReadFrame(bytes.NewReader(input)); err == nil && !bytes.HasPrefix(input, encode(frame)) {
+		if frame, err := readFrame(bytes.NewReader(input), nil); err == nil && !bytes.HasPrefix(input, encode(frame)) {
 			t.Errorf("%x was read as %+v", input, frame)
 		}
 	})
