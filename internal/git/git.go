@@ -1,7 +1,7 @@
 // Package git is the one place that runs git, and it reads the few files of a
-// repository that are needed too often to start git for: the index and the
-// refs. Nothing here writes to a repository, runs a hook, takes a lock or
-// fetches.
+// repository that are needed too often to start git for: the index, the refs
+// and small objects. Nothing here writes to a repository, runs a hook, takes a
+// lock or fetches.
 package git
 
 import (
