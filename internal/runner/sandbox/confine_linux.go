@@ -5,15 +5,18 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/metrics"
 	"strconv"
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// spareThreads is more than the supervisor ever has busy at once.
-const spareThreads = 6
+// spareThreads is more than the supervisor ever has busy at once, counting those that a loaded machine has yet to let
+// go idle.
+const spareThreads = 10
 
 // Confine binds the calling goroutine to its thread for good, and makes any process started from there a job: one with
 // no capabilities and no way to gain any, that can neither signal, inspect nor starve the calling process.
@@ -43,7 +46,7 @@ func Confine(p *Plan) error {
 }
 
 // stockThreads starts the threads that the runtime will need, which it could not once a job has used up the limit on
-// processes. The runtime keeps idle threads. The result is the highest thread ID.
+// processes, and which the filter could not protect. The runtime keeps idle threads. The result is the highest thread ID.
 func stockThreads() (int, error) {
 	var locked, done sync.WaitGroup
 	locked.Add(spareThreads)
@@ -56,13 +59,25 @@ func stockThreads() (int, error) {
 		})
 	}
 	done.Wait()
-	threads, err := os.ReadDir("/proc/self/task")
+	threads, err := listThreads()
 	last := 0
 	for _, thread := range threads {
 		id, _ := strconv.Atoi(thread.Name())
 		last = max(last, id)
 	}
 	return last, err
+}
+
+// listThreads waits for those that the runtime has asked for and that do not exist yet.
+func listThreads() ([]os.DirEntry, error) {
+	asked := []metrics.Sample{{Name: "/sched/threads/total:threads"}}
+	for {
+		threads, err := os.ReadDir("/proc/self/task")
+		if metrics.Read(asked); err != nil || uint64(len(threads)) >= asked[0].Value.Uint64() {
+			return threads, err
+		}
+		time.Sleep(100 * time.Microsecond)
+	}
 }
 
 // dropSignalHandlers removes the runtime's handlers. The first process of a PID namespace gets from inside it only the
