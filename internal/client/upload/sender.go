@@ -130,7 +130,9 @@ func (s *sender) send(ctx context.Context, p parcel) error {
 	if p.large {
 		return s.sendLarge(ctx, p, b)
 	}
-	unchecked := s.unchecked(p.root)
+	// The runner hashes all that it gets, and asks again for a file that was not the snapshot's. In the first try of a
+	// large upload that check is enough.
+	unchecked := s.total > maxUnasked && !p.root.asked && !p.root.again
 	var changed error
 	for _, c := range p.files {
 		grown, room := wire.GrowBatch(b.plain, int(c.Size))
@@ -155,10 +157,6 @@ func (s *sender) send(ctx context.Context, p parcel) error {
 	s.advance(ctx, int64(len(b.plain)))
 	return changed
 }
-
-// unchecked reports whether files go without being hashed here. The runner hashes all that it gets, and asks again for
-// a file that was not the snapshot's. In the first try of a large upload that check is enough.
-func (s *sender) unchecked(r *root) bool { return s.total > maxUnasked && !r.asked && !r.again }
 
 func (s *sender) writeBatch(index int, b *buffers) error {
 	if len(b.plain) == 0 {
@@ -217,12 +215,10 @@ func (s *sender) sendLarge(ctx context.Context, p parcel, b *buffers) error {
 	out := &recipeWriter{sender: s, parcel: p, buffers: b, base: base.Blob}
 	var signature delta.Signature
 	err := p.root.read(c, func(file io.Reader) (_ tree.ID, err error) {
-		hash, checked := p.root.Format.NewHash("blob", c.Size), signed || !s.unchecked(p.root)
+		hash := p.root.Format.NewHash("blob", c.Size)
 		in := readerFunc(func(buffer []byte) (int, error) {
 			n, err := file.Read(buffer)
-			if checked {
-				_, _ = hash.Write(buffer[:n])
-			}
+			_, _ = hash.Write(buffer[:n])
 			if s.advance(ctx, int64(n)); err != nil && !errors.Is(err, io.EOF) {
 				return n, p.root.readError(c, err)
 			} else if ctx.Err() != nil {
@@ -234,9 +230,6 @@ func (s *sender) sendLarge(ctx context.Context, p parcel, b *buffers) error {
 			signature, err = delta.Compare(base.Signature, in, out)
 		} else {
 			_, err = io.CopyBuffer(out, in, make([]byte, delta.MinSize))
-		}
-		if !checked {
-			return c.ID, err
 		}
 		return hash.ID(), err
 	})
