@@ -119,7 +119,7 @@ func TestDamageIsHealedAtTheNextStart(t *testing.T) {
 		"short manifest": overwrite(manifestName, halve),
 		"no packs":       func(t *testing.T, dir string) { testrig.Check(t, os.RemoveAll(dir+"/sha1")) },
 		"power cut": func(t *testing.T, dir string) {
-			overwrite("sha1/pack/*.pack", func(data []byte) []byte { clear(data[100:200]); return data })(t, dir)
+			overwrite("sha1/pack/*.pack", func(data []byte) []byte { clear(data[100 : len(data)-100]); return data })(t, dir)
 			testrig.Check(t, os.Remove(filepath.Join(dir, manifestName)))
 		},
 	} {

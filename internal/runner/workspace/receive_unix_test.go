@@ -90,9 +90,11 @@ func TestDamagedContentNeverReachesAJob(t *testing.T) {
 	packs, _ := filepath.Glob(filepath.Join(p.root, contentDir, "*", "*.pack"))
 	data, err := os.ReadFile(packs[0])
 	testrig.Check(t, err)
-	data[len(data)/2]++
+	data[len(data)-1]++ // in whichever batch arrived last, so every file must be wanted again
 	testrig.Check(t, os.WriteFile(packs[0], data, 0o600))
-	testrig.Check(t, os.RemoveAll(filepath.Join(dir, "pkg1")))
+	for name := range manyFiles(50) {
+		testrig.Check(t, os.Remove(filepath.Join(dir, name)))
+	}
 
 	expectRefusal(t, p.try(func(*Workspace) { t.Error("the job ran") }), contract.WorkspaceSetupFailed)
 	p.sync()
