@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/tree"
@@ -90,8 +91,7 @@ type Commit struct{ ID, Tree tree.ID }
 
 // Commits lists, newest first, the commits of a span, and its boundary: those of
 // their parents that are known. Tags are followed;
-// trees, blobs and IDs that the repository lacks are passed over. A few commits in a line from one
-// known commit are listed even if another known commit reaches them.
+// trees, blobs and IDs that the repository lacks are passed over.
 func (o *Objects) Commits(ctx context.Context, span Span) (commits, boundary []Commit, err error) {
 	if commits, boundary, ok := o.line(span); ok {
 		return commits, boundary, nil
@@ -128,6 +128,7 @@ func (o *Objects) line(span Span) (commits, boundary []Commit, ok bool) {
 	if len(slices.Compact(slices.Clone(span.Tips))) != 1 {
 		return nil, nil, false
 	}
+	var oldest int64
 	for id := span.Tips[0]; len(commits) < maxUnaided; {
 		kind, content, ok := o.store.read(id)
 		root, err := Referent(o.format, content)
@@ -137,9 +138,16 @@ func (o *Objects) line(span Span) (commits, boundary []Commit, ok bool) {
 		case slices.Contains(span.Known, id) && commits == nil:
 			return nil, nil, true
 		case slices.Contains(span.Known, id):
-			return commits, []Commit{{id, root}}, true
+			// Another known commit may reach some of the line, unless it is older than all of it.
+			return commits, []Commit{{id, root}}, !slices.ContainsFunc(span.Known, func(other tree.ID) bool {
+				if other == id {
+					return false
+				}
+				_, content, _ := o.store.read(other)
+				return commitTime(content) >= oldest
+			})
 		}
-		commits = append(commits, Commit{id, root})
+		commits, oldest = append(commits, Commit{id, root}), commitTime(content)
 		// The parents' lines follow the tree's.
 		_, content, _ = bytes.Cut(content, []byte("\n"))
 		if !bytes.HasPrefix(content, []byte("parent ")) || slices.Contains(o.shallow, id) {
@@ -151,6 +159,15 @@ func (o *Objects) line(span Span) (commits, boundary []Commit, ok bool) {
 		}
 	}
 	return nil, nil, false
+}
+
+// commitTime is in seconds, and 0 if it cannot be read.
+func commitTime(commit []byte) int64 {
+	_, rest, _ := bytes.Cut(commit, []byte("\ncommitter "))
+	_, rest, _ = bytes.Cut(rest, []byte("> "))
+	rest, _, _ = bytes.Cut(rest, []byte(" "))
+	seconds, _ := strconv.ParseInt(string(rest), 10, 64)
+	return seconds
 }
 
 // Sides lists the commits that only left reaches, and those that only right does.

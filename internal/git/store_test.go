@@ -73,6 +73,9 @@ func TestGitReadsWhatTheStoreCannot(t *testing.T) {
 func TestALineOfCommitsIsWhatGitLists(t *testing.T) {
 	c, repo := revised(t, tree.SHA1)
 	c.Git("branch", "merged", c.Git("commit-tree", "-p", "HEAD", "-p", "HEAD~2", "-m", "merge", "HEAD^{tree}"))
+	later := c.GitCommand("commit-tree", "-p", "HEAD", "-m", "later", "HEAD^{tree}")
+	later.Env = append(later.Env, "GIT_COMMITTER_DATE=@4000000000 +0000")
+	c.Git("branch", "later", testrig.Output(t, later))
 	ids := func(names string) (ids []tree.ID) {
 		for name := range strings.FieldsSeq(names) {
 			id, err := repo.Format.Parse(c.Git("rev-parse", name))
@@ -87,7 +90,9 @@ func TestALineOfCommitsIsWhatGitLists(t *testing.T) {
 	}{
 		{tip: "HEAD"},
 		{tip: "HEAD", known: "HEAD"},
-		{tip: "HEAD", known: "HEAD~3 HEAD~2"},
+		{tip: "HEAD", known: "HEAD~2"},
+		{tip: "later", known: "HEAD~3 HEAD"},
+		{tip: "HEAD~1", known: "HEAD~3 HEAD", needsGit: true},
 		{tip: "HEAD", shallow: "HEAD~1"},
 		{tip: "HEAD", known: "HEAD~3", shallow: "HEAD~1", needsGit: true},
 		{tip: "HEAD~2", known: "HEAD", needsGit: true},
@@ -121,6 +126,7 @@ func FuzzStore(f *testing.F) {
 		if offset, found := findInIndex(bytes.NewReader(b), tree.SHA1.NewHash("", int64(len(a))).Sum(nil)); found && offset < 0 {
 			t.Errorf("found at %d", offset)
 		}
+		commitTime(a)
 		newStore(tree.SHA1, "").entry(bytes.NewReader(a), int64(len(b)), maxChain)
 	})
 }
