@@ -152,6 +152,7 @@ func TestGitGivesTheCallersAnswers(t *testing.T) {
 		"sha256":     {steps: []string{"base --object-format=sha256; git tag -am one v1; for i in $(seq 100); do echo $i >f$i; done; commit; git rm -q f*; commit", "diverge; ! git merge side"}, shows: "sha256"},
 		"alternates": {steps: []string{"origin; git clone -q --shared ../origin .; change a mine"}, shows: "ahead of"},
 		"replaced":   {steps: []string{"base; diverge; git replace --graft HEAD side", "git replace $(git rev-parse HEAD:other/d) $(echo swapped | git hash-object -w --stdin)"}, shows: "+swapped"},
+		"grafted":    {steps: []string{"base; diverge; git rev-parse HEAD side | xargs >.git/info/grafts; git checkout -q --orphan far; commit far; git replace --graft side far; git checkout -q main"}, shows: " far\n"},
 		"worktree":   {steps: []string{"origin; git -C ../origin worktree add -q -b linked $PWD; git config extensions.worktreeConfig true; git config --worktree status.short true; echo x >>a"}, shows: "branch.head linked"},
 		"separate":   {steps: []string{"base --separate-git-dir=../apart; echo x >>a"}, shows: "modified:"},
 		"settings": {steps: []string{

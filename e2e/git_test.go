@@ -23,10 +23,12 @@ func TestSecretsAndOtherBranchesStayHome(t *testing.T) {
 		git config http.extraHeader 'Authorization: hunter2'; git config credential.helper '!echo password=hunter2'
 		git config url.https://hunter2@git.invalid/.insteadOf gh:; git config branch.main.remote https://hunter2@git.invalid/app.git
 		git checkout -qb private; change README hunter2; git tag -am hunter2 unreached; git checkout -q main
+		git replace $(git commit-tree -m old HEAD^{tree}) private; git replace $(echo old | git hash-object -w --stdin) private:README
+		echo $(git commit-tree -m grafted HEAD^{tree}) $(git rev-parse private) >.git/info/grafts; git config advice.graftFileDeprecated false
 		echo hunter2 >>README; git stash -q; echo dirty >>README
 		for hook in post-index-change reference-transaction; do printf '#!/bin/sh\ntouch .git/hunter2\n' >.git/hooks/$hook; chmod +x .git/hooks/$hook; done
 		git config core.fsmonitor .git/hooks/post-index-change
-		git rev-parse private stash unreached`))
+		git rev-parse private private:README stash unreached`))
 	before := gitFingerprint(t, w.Dir)
 	r := w.Run("git remote get-url origin; git for-each-ref --format='%(refname)'; git describe --dirty; echo $CK_REMOTE_SOURCE_COMMIT; git fsck").OK()
 	if diff := cmp.Diff(before, gitFingerprint(t, w.Dir)); diff != "" {

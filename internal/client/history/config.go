@@ -63,7 +63,7 @@ func travels(section, subsection, name string) bool {
 	switch section {
 	case "core":
 		return among("autocrlf", "eol", "safecrlf", "checkroundtripencoding", "filemode", "symlinks", "ignorecase",
-			"quotepath", "whitespace", "sparsecheckout", "sparsecheckoutcone", "usereplacerefs", "commentchar")
+			"quotepath", "whitespace", "sparsecheckout", "sparsecheckoutcone", "usereplacerefs", "commentchar", "bigfilethreshold")
 	case "status", "i18n", "pretty", "versionsort", "sparse":
 		return true
 	case "log":

@@ -45,8 +45,8 @@ func (t *Tracker) readLayout(ctx context.Context, config *git.Config, seen *git.
 	branch, _ := strings.CutPrefix(head.Target, "refs/heads/")
 	r.add(r.get(upstream(config, branch)))
 	r.addDefaultBranch()
-	r.addAll("refs/replace")
 	r.addInfo(commit == tree.ID{})
+	rewrites := r.rewrites(r.copyFile("info/grafts", filepath.Join(t.repo.CommonDir, "info", "grafts")))
 	if r.err != nil {
 		return nil, r.err
 	}
@@ -66,6 +66,9 @@ func (t *Tracker) readLayout(ctx context.Context, config *git.Config, seen *git.
 	out := &r.out
 	out.promisor = isPromisor(config)
 	out.tips = append(out.tips, annotated...)
+	if err := r.addRewrites(ctx, rewrites); err != nil {
+		return nil, err
+	}
 	out.refs, out.files = sorted(append(out.refs, tags...)), sorted(out.files)
 	return out, nil
 }
@@ -242,7 +245,7 @@ func (r *layoutReader) addSequence(dir string) {
 	}
 }
 
-// addInfo adds the rules that are not in the tree, and where history is cut or rewritten.
+// addInfo adds the rules that are not in the tree, and where history is cut.
 func (r *layoutReader) addInfo(sparse bool) {
 	for _, name := range []string{"info/exclude", "info/attributes"} {
 		r.copyFile(name, filepath.Join(r.repo.CommonDir, name))
@@ -252,6 +255,5 @@ func (r *layoutReader) addInfo(sparse bool) {
 	if sparse && r.config.Bool("core.sparsecheckout") {
 		r.copyFile("info/sparse-checkout", filepath.Join(r.repo.Dir, "info", "sparse-checkout"))
 	}
-	r.out.tips = append(r.out.tips, r.idsIn(r.copyFile("info/grafts", filepath.Join(r.repo.CommonDir, "info", "grafts")))...)
 	r.out.shallow = r.idsIn(r.copyFile("shallow", filepath.Join(r.repo.CommonDir, "shallow")))
 }
