@@ -20,7 +20,8 @@ func Command(ctx context.Context, host string, options []string, remote string) 
 	}
 	args := slices.Clone(options)
 	for _, setting := range []string{
-		"BatchMode=yes", "ConnectTimeout=10", "LogLevel=ERROR",
+		// At a quieter level ssh keeps some failures to itself, such as that the ends share no cipher.
+		"BatchMode=yes", "ConnectTimeout=10", "LogLevel=INFO",
 		// Use a master that the user has open, but never become one: it would die with us, or outlive us.
 		"ControlMaster=no",
 		// What a config can ask for that suits a login but breaks a pipe.

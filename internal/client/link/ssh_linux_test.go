@@ -99,6 +99,9 @@ func TestFailuresOfSSH(t *testing.T) {
 	t.Run("broken config", func(t *testing.T) {
 		refused(t, newBench(t, testrig.ServerOptions{}, "Prot 22").plain(), StageConnect, true, "Bad configuration option: prot")
 	})
+	t.Run("no cipher in common", func(t *testing.T) {
+		refused(t, newBench(t, testrig.ServerOptions{}, "Ciphers 3des-cbc").plain(), StageConnect, true, "no matching cipher")
+	})
 	t.Run("machine down", func(t *testing.T) {
 		b := newBench(t, testrig.ServerOptions{})
 		b.wire.Break(testrig.Cut)
