@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/cortexkit/ck-motor/internal/contract"
 	"github.com/cortexkit/ck-motor/internal/testrig"
@@ -31,6 +32,12 @@ func cliPipe(t *testing.T) (r, w *os.File) {
 	testrig.Check(t, err)
 	t.Cleanup(func() { _, _ = r.Close(), w.Close() })
 	return r, w
+}
+
+// cliInterruptAgain follows an interrupt that has been heard with one that is too late to pass for its echo.
+func cliInterruptAgain(call *world.Call) {
+	time.Sleep(100 * time.Millisecond)
+	call.Signal(os.Interrupt)
 }
 
 func TestLeavingAndComingBack(t *testing.T) {
@@ -123,7 +130,7 @@ func TestLeavingAndComingBack(t *testing.T) {
 		testrig.Check(t, err)
 		call.Signal(os.Interrupt)
 		call.Await("cancelling")
-		call.Signal(os.Interrupt)
+		cliInterruptAgain(call)
 		call.Wait().Expect(201).Says("stopped waiting", "job_id="+call.JobID())
 		testrig.Eventually(t, "the cancel", func() bool { return w.Motor("attach", call.JobID(), "--status").Status == 203 })
 	})

@@ -144,7 +144,7 @@ func TestDirectCallers(t *testing.T) {
 		run.Signal(os.Interrupt)
 		run.Await("cancelling")
 		testrig.Eventually(t, "the cancel to be stored", func() bool { return storedJobs(t, c)[run.JobID()].PendingCancel })
-		run.Signal(os.Interrupt)
+		cliInterruptAgain(run)
 		run.Wait().Expect(201).Says("stopped waiting")
 		w.Link.Heal()
 		id, secret := printedSecret(t, run.Stderr())

@@ -28,6 +28,7 @@ type follower struct {
 	job            door.Job
 	terminalOut    bool
 	widening       sync.Once
+	last           heardSignal
 
 	// next is the sequence number after the last that was printed. Only the current stream uses it.
 	next     uint64
@@ -169,6 +170,9 @@ func (f *follower) follow(ctx context.Context, open stream) error {
 			cancelWhen = nil
 			helpers.Go(func() { f.cancel(ctx) })
 		case sig := <-f.signals:
+			if f.last.echoedBy(sig, time.Now()) {
+				continue
+			}
 			if end := f.answer(sig); end != nil {
 				return f.leave(end, done, withdraw)
 			}
@@ -179,6 +183,23 @@ func (f *follower) follow(ctx context.Context, open stream) error {
 			}
 		}
 	}
+}
+
+// heardSignal is a signal with the time that it came.
+type heardSignal struct {
+	signal os.Signal
+	at     time.Time
+}
+
+// echoedBy reports whether sig is the last one over again, and else makes it the last. timeout(1) signals both its child
+// and its group, and that is no second interrupt.
+func (h *heardSignal) echoedBy(sig os.Signal, now time.Time) bool {
+	const echo = 50 * time.Millisecond
+	if sig == h.signal && now.Sub(h.at) < echo {
+		return true
+	}
+	*h = heardSignal{sig, now}
+	return false
 }
 
 // answer notes a signal. If the signal means leaving, it returns how to word that.
