@@ -92,6 +92,8 @@ func TestHistoryIsSpooledUnderTheStorageRoot(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, world.Options{})
 	c := w.SetUpCortex(daemon.Options{})
+	// A merge takes git to walk, and git a scratch repository.
+	w.Git("reset", w.Git("commit-tree", "-m", "merge", "-p", "HEAD", "-p", w.Git("commit-tree", "-m", "other", "HEAD^{tree}"), "HEAD^{tree}"))
 	spools := filepath.Join(c.Root, "spools")
 	testrig.WriteFiles(t, spools, testrig.Files{"left/by a kill": ""})
 	testrig.Check(t, os.Chmod(c.Root, 0o700))
