@@ -138,13 +138,13 @@ func (o *Objects) line(span Span) (commits, boundary []Commit, ok bool) {
 		case slices.Contains(span.Known, id) && commits == nil:
 			return nil, nil, true
 		case slices.Contains(span.Known, id):
-			// Another known commit may reach some of the line, unless it is older than all of it.
+			// Whatever else is known may reach some of the line, unless it is a commit older than all of it.
 			return commits, []Commit{{id, root}}, !slices.ContainsFunc(span.Known, func(other tree.ID) bool {
 				if other == id {
 					return false
 				}
-				_, content, _ := o.store.read(other)
-				return commitTime(content) >= oldest
+				kind, content, ok := o.store.read(other)
+				return !ok || kind != "commit" || commitTime(content) >= oldest
 			})
 		}
 		commits, oldest = append(commits, Commit{id, root}), commitTime(content)

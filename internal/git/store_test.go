@@ -76,6 +76,7 @@ func TestALineOfCommitsIsWhatGitLists(t *testing.T) {
 	later := c.GitCommand("commit-tree", "-p", "HEAD", "-m", "later", "HEAD^{tree}")
 	later.Env = append(later.Env, "GIT_COMMITTER_DATE=@4000000000 +0000")
 	c.Git("branch", "later", testrig.Output(t, later))
+	c.Git("tag", "-am", "a tag", "v1")
 	ids := func(names string) (ids []tree.ID) {
 		for name := range strings.FieldsSeq(names) {
 			id, err := repo.Format.Parse(c.Git("rev-parse", name))
@@ -93,6 +94,7 @@ func TestALineOfCommitsIsWhatGitLists(t *testing.T) {
 		{tip: "HEAD", known: "HEAD~2"},
 		{tip: "later", known: "HEAD~3 HEAD"},
 		{tip: "HEAD~1", known: "HEAD~3 HEAD", needsGit: true},
+		{tip: "HEAD~1", known: "HEAD~3 v1", needsGit: true},
 		{tip: "HEAD", shallow: "HEAD~1"},
 		{tip: "HEAD", known: "HEAD~3", shallow: "HEAD~1", needsGit: true},
 		{tip: "HEAD~2", known: "HEAD", needsGit: true},
