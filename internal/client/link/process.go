@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -106,10 +107,14 @@ func (p *process) close() {
 
 // words is what the process last said, fit to print.
 func (p *process) words() string {
-	if said := p.stderr.String(); said != "" {
-		return said
+	said, printed := p.stderr.String(), p.noise.String()
+	if said == "" || printed == "" {
+		return said + printed
 	}
-	return p.noise.String()
+	// stderr may hold only the server's banner, and stdout the reason, as nologin gives it.
+	var both tail
+	_, _ = fmt.Fprintf(&both, "%s\n%.80s", said, printed[strings.LastIndexByte(printed, '\n')+1:])
+	return both.String()
 }
 
 // tail keeps the end of what is written to it.

@@ -37,7 +37,7 @@ func TestStartUpFilesThatMeddle(t *testing.T) {
 }
 
 func TestAnAccountThatRunsNoCommands(t *testing.T) {
-	b := newBench(t, testrig.ServerOptions{Shell: "/usr/sbin/nologin"})
+	b := newBench(t, testrig.ServerOptions{Shell: "/usr/sbin/nologin", Config: "Banner /etc/shells"})
 	refused(t, b.plain(), StageShell, true, "account is currently not available", "ssh box uname")
 }
 
