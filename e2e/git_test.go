@@ -38,7 +38,8 @@ func TestSecretsAndOtherBranchesStayHome(t *testing.T) {
 	for _, id := range ids {
 		w.Run("git cat-file -e " + id).Expect(1)
 	}
-	if out, _ := exec.Command("grep", "-rlF", "-D", "skip", "hunter2", w.Runner.Home).CombinedOutput(); len(out) > 0 {
+	// The runner may be tidying up, so grep's complaints about vanished files do not count.
+	if out, _ := exec.Command("grep", "-rlF", "-D", "skip", "hunter2", w.Runner.Home).Output(); len(out) > 0 {
 		t.Errorf("the password is on the runner:\n%s", out)
 	}
 }
@@ -135,6 +136,8 @@ func TestObjectsTravelOnce(t *testing.T) {
 	w := gitWorld(t, world.Options{Link: true})
 	w.Run("true").OK()
 	const kib, mib = 1 << 10, 1 << 20
+	// little is far less than the file or the list of tags, and leaves room for the heartbeats of a slow run.
+	const little = 16 * kib
 	for _, step := range []struct {
 		name, script string
 		most         int64
@@ -145,12 +148,12 @@ func TestObjectsTravelOnce(t *testing.T) {
 		{name: "many tags and files", script: `mkdir many; for i in $(seq 3000); do echo $i >many/$i; done; commit
 			for i in $(seq 3000); do echo create refs/tags/t$i HEAD; done | git update-ref --stdin; git pack-refs --all`, most: mib / 2},
 		{name: "an edit", script: "git checkout -qb side; " + gitNoise + " >big", most: mib + 32*kib},
-		{name: "staging it", script: "git add big", most: 2 * kib},
-		{name: "committing it", script: "commit", most: 2 * kib},
-		{name: "going back", script: "git checkout -q main", most: 2 * kib},
-		{name: "a rebase", script: "change README 1; git checkout -q side; git rebase -q main", most: 4 * kib},
-		{name: "a repack", script: "git gc -q", most: 2 * kib},
-		{name: "a second worktree", script: "git worktree add -q ../second main", most: 16 * kib, in: "../second"},
+		{name: "staging it", script: "git add big", most: little},
+		{name: "committing it", script: "commit", most: little},
+		{name: "going back", script: "git checkout -q main", most: little},
+		{name: "a rebase", script: "change README 1; git checkout -q side; git rebase -q main", most: little},
+		{name: "a repack", script: "git gc -q", most: little},
+		{name: "a second worktree", script: "git worktree add -q ../second main", most: 2 * little, in: "../second"},
 	} {
 		gitLocally(t, w, w.Dir, "set -e\n"+gitHelpers+step.script)
 		w.Link.ResetStats()

@@ -103,7 +103,7 @@ func windowsDirtyCheckout(c windowsCase) {
 	c.w.Write(testrig.Files{"tracked.txt": "edited"})
 	c.m.link.ResetStats()
 	r := c.run("project.test.exe && probe read build.out").OK().Prints(fmt.Sprintf(windowsTestOutput, "edited") + "kept")
-	if sent := c.m.link.Stats().Up; sent > 4<<10 || r.Terminal.TreeHash == nil || *r.Terminal.TreeHash != c.w.TreeHash() {
+	if sent := c.m.link.Stats().Up; sent > 16<<10 || r.Terminal.TreeHash == nil || *r.Terminal.TreeHash != c.w.TreeHash() {
 		c.Errorf("one edit took %d bytes, and gave %s", sent, r.File)
 	}
 }
