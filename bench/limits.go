@@ -167,7 +167,8 @@ func (b *bench) memory() {
 				for range 5 {
 					m.run(job{nearHost, c.Dir, "true"}, nil)
 				}
-				time.Sleep(3 * time.Second) // the work that follows an answer
+				(&field{motors: []*motor{m}}).awaitIdle()
+				time.Sleep(3 * time.Second) // Memory is given back only after a rest.
 				return [2]int64{m.memory(world.Service, world.Module), m.memory(world.Runner)}
 			}
 			one, two := track(c), track(second)
