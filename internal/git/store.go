@@ -22,8 +22,6 @@ import (
 
 // The layouts are those of gitformat-loose(5) and gitformat-pack(5).
 const (
-	// A pack's index starts with a signature, a version, and a running count of objects for each first byte.
-	packIndexHeader = 8 + 256*4
 	typeOffsetDelta = 6
 
 	// maxStored and maxChain bound what is read here: an object's size, and the deltas that lead to it.
@@ -117,19 +115,16 @@ func findInIndex(index io.ReaderAt, id []byte) (offset int64, found bool) {
 		return buf[:n]
 	}
 	number := func(offset int64) int64 { return int64(binary.BigEndian.Uint32(at(offset, 4))) }
-	// below counts the objects whose first byte is less than the given one.
-	below := func(first int64) int64 {
-		if first == 0 {
-			return 0
-		}
-		return number(packIndexHeader - 4*(257-first))
+	low, high := int64(0), number(PackIndexFanout(id[0]))
+	if id[0] > 0 {
+		low = number(PackIndexFanout(id[0] - 1))
 	}
-	low, high, size := below(int64(id[0])), below(int64(id[0])+1), int64(len(id))
-	i, found := sort.Find(int(high-low), func(i int) int { return bytes.Compare(id, at(packIndexHeader+(low+int64(i))*size, len(id))) })
+	tables, size := PackIndexOf(number(PackIndexFanout(0xff)), len(id)), int64(len(id))
+	i, found := sort.Find(int(high-low), func(i int) int { return bytes.Compare(id, at(tables.IDs+(low+int64(i))*size, len(id))) })
 	if !found {
 		return 0, false
 	}
-	offset = number(packIndexHeader + below(256)*(size+4) + 4*(low+int64(i)))
+	offset = number(tables.Offsets + 4*(low+int64(i)))
 	return offset, offset <= math.MaxInt32
 }
 

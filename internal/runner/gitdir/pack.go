@@ -25,8 +25,6 @@ const (
 	packSignature  = "PACK\x00\x00\x00\x02"
 	packHeaderSize = len(packSignature) + 4
 
-	indexSignature  = "\xfftOc\x00\x00\x00\x02"
-	indexHeaderSize = len(indexSignature) + 256*4
 	// farOffset marks an offset that is a position in the table of 64-bit ones.
 	farOffset = 1 << 31
 )
@@ -57,7 +55,7 @@ func openPack(f tree.Format, path string) (*pack, error) {
 	if err != nil {
 		return nil, err
 	}
-	count, err := indexCount(f, index)
+	_, tables, err := indexLayout(f, index)
 	if err != nil {
 		return nil, err
 	}
@@ -80,31 +78,30 @@ func openPack(f tree.Format, path string) (*pack, error) {
 	if !bytes.HasPrefix(index[len(index)-2*len(sum):], sum) {
 		return nil, fmt.Errorf("%w: its index is another's", errBadPack)
 	}
-	ids := bytes.Clone(index[indexHeaderSize:][:count*f.Size()])
+	ids := bytes.Clone(index[tables.IDs:tables.CRCs])
 	return &pack{format: f, name: "pack-" + hex.EncodeToString(sum), path: path, size: info.Size(), ids: ids}, nil
 }
 
-// indexCount checks the shape of a pack's index and returns the number of objects.
-func indexCount(f tree.Format, index []byte) (int, error) {
-	if len(index) < indexHeaderSize+2*f.Size() || !bytes.HasPrefix(index, []byte(indexSignature)) {
-		return 0, fmt.Errorf("%w: its index has no header", errBadPack)
+// indexLayout checks the shape of a pack's index and returns the number of objects and where their tables are.
+func indexLayout(f tree.Format, index []byte) (count int64, tables git.PackIndex, err error) {
+	end := int64(len(index) - 2*f.Size())
+	if end < git.PackIndexOf(0, f.Size()).IDs || !bytes.HasPrefix(index, []byte(git.PackIndexSignature)) {
+		return 0, tables, fmt.Errorf("%w: its index has no header", errBadPack)
 	}
-	count := int(binary.BigEndian.Uint32(index[indexHeaderSize-4:]))
-	if len(index) < indexHeaderSize+count*(f.Size()+8)+2*f.Size() {
-		return 0, fmt.Errorf("%w: its index is cut short", errBadPack)
+	count = int64(binary.BigEndian.Uint32(index[git.PackIndexFanout(0xff):]))
+	if tables = git.PackIndexOf(count, f.Size()); end < tables.FarOffsets {
+		return 0, tables, fmt.Errorf("%w: its index is cut short", errBadPack)
 	}
-	return count, nil
+	return count, tables, nil
 }
 
 func decodePackIndex(f tree.Format, index []byte) ([]packed, error) {
-	count, err := indexCount(f, index)
+	count, tables, err := indexLayout(f, index)
 	if err != nil {
 		return nil, err
 	}
-	ids := index[indexHeaderSize:]
-	crcs := ids[count*f.Size():]
-	offsets := crcs[count*4:]
-	far := offsets[count*4 : len(offsets)-2*f.Size()]
+	ids, crcs, offsets := index[tables.IDs:], index[tables.CRCs:], index[tables.Offsets:]
+	far := index[tables.FarOffsets : len(index)-2*f.Size()]
 	objects := make([]packed, count)
 	for i := range objects {
 		o := &objects[i]
@@ -125,7 +122,8 @@ func decodePackIndex(f tree.Format, index []byte) ([]packed, error) {
 func encodePackIndex(f tree.Format, objects []packed, sum []byte) []byte {
 	be := binary.BigEndian
 	slices.SortFunc(objects, func(a, b packed) int { return bytes.Compare(a.id[:], b.id[:]) })
-	out := append(make([]byte, 0, indexHeaderSize+len(objects)*(f.Size()+8)+2*f.Size()), indexSignature...)
+	size := int(git.PackIndexOf(int64(len(objects)), f.Size()).FarOffsets) + 2*f.Size()
+	out := append(make([]byte, 0, size), git.PackIndexSignature...)
 	for first := range 256 {
 		out = be.AppendUint32(out, uint32(sort.Search(len(objects), func(i int) bool { return int(objects[i].id[0]) > first })))
 	}
