@@ -63,7 +63,7 @@ func (r *Runner) makeRoom() error {
 	}
 	r.weighing.Lock()
 	defer r.weighing.Unlock()
-	for !r.roomy() {
+	for !r.workspaces.HasRoom(0) {
 		jobID, turn, ok := r.ledger.NextEnded(r.weighed)
 		if !ok {
 			break
@@ -73,15 +73,10 @@ func (r *Runner) makeRoom() error {
 			r.log.Warn("dropping a job's output to free disk", "job", jobID, "error", errors.Join(joblog.Discard(dir), kept.Discard(dir)))
 		}
 	}
-	if r.roomy() {
+	if r.workspaces.HasRoom(0) {
 		return nil
 	}
 	return full
-}
-
-func (r *Runner) roomy() bool {
-	disk := r.workspaces.Disk()
-	return disk.FreeBytes == nil || *disk.FreeBytes >= disk.FloorBytes
 }
 
 func diskUse(dir string) (size int64) {

@@ -47,6 +47,12 @@ func refuseFull(free, floor uint64) error {
 	return refuse(contract.RunnerDiskFull, "runner_disk_full: free_bytes=%d floor_bytes=%d", free, floor)
 }
 
+// HasRoom reports whether so many bytes fit above the floor. They do on a disk that cannot be measured.
+func (s *Store) HasRoom(incoming uint64) bool {
+	free, floor, err := s.measure()
+	return err != nil || free >= floor && free-floor >= incoming
+}
+
 // MakeRoom gets the free space above the floor, or refuses. Garbage goes first, and then idle workspaces, the least
 // recently used first. It costs one system call when there is room.
 func (s *Store) MakeRoom() error { return s.makeRoom(0) }
@@ -54,11 +60,7 @@ func (s *Store) MakeRoom() error { return s.makeRoom(0) }
 // makeRoom also tries to leave room for so many bytes. That is an estimate from above, so it refuses only below the
 // floor, or at once and with nothing removed if no eviction could help.
 func (s *Store) makeRoom(incoming uint64) error {
-	roomy := func() bool {
-		free, floor, err := s.measure()
-		return err != nil || free >= floor && free-floor >= incoming
-	}
-	if roomy() {
+	if s.HasRoom(incoming) {
 		s.exhausted.Store(false)
 		return nil
 	}
@@ -69,7 +71,7 @@ func (s *Store) makeRoom(incoming uint64) error {
 	s.cleaning.Lock()
 	defer s.cleaning.Unlock()
 	s.dropStocks(func(*repository) bool { return true })
-	for step := 0; !roomy(); step++ {
+	for step := 0; !s.HasRoom(incoming); step++ {
 		// Since a refusal no job has been let in to make garbage, so a collection pays only after an eviction.
 		if (step > 0 || s.exhausted.Load()) && !s.evictOldest() && !s.sweepHistory(0) {
 			s.opts.Count(contract.Counts{SoftGoalUnmetPasses: 1})
