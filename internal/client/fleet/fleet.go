@@ -53,11 +53,13 @@ type Fleet struct {
 	crowded map[string]int
 	// freed holds the allocations lately given back, with the time. Nomad may not have their room yet.
 	freed map[*allocation]time.Time
-	// seen holds each node as it was last read, by ID.
-	seen map[string]Node
+	// seen holds each node as it was last read, for as long as its pool lists it.
+	seen map[member]Node
 }
 
 type place struct{ pool, workspace string }
+
+type member struct{ pool, nodeID string }
 
 // allocation is one of Nomad's. The jobs of one workspace share it, since they run one after the other.
 type allocation struct {
@@ -81,7 +83,7 @@ func New(opts Options) *Fleet {
 	f := &Fleet{
 		opts: opts, warmth: warmth{path: opts.File}, broker: broker.New(findCompanion),
 		current: map[place]*allocation{}, placing: map[place]chan struct{}{}, crowded: map[string]int{},
-		freed: map[*allocation]time.Time{}, seen: map[string]Node{},
+		freed: map[*allocation]time.Time{}, seen: map[member]Node{},
 	}
 	f.life, f.stop = context.WithCancel(context.Background())
 	return f

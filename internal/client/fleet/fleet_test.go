@@ -115,6 +115,25 @@ func TestANodeThatCannotBeReadDoesNotHideTheOthers(t *testing.T) {
 	}
 }
 
+func TestANodeThatLeftItsPoolIsForgotten(t *testing.T) {
+	var lists atomic.Int32
+	f := fleetBehind(t, func(w http.ResponseWriter, r *http.Request) {
+		if filepath.Base(r.URL.Path) == "nodes" {
+			_ = json.NewEncoder(w).Encode([]api.NodeListStub{{ID: fmt.Sprint("node", lists.Add(1)), NodePool: api.NodePoolDefault}})
+		} else {
+			_ = json.NewEncoder(w).Encode(api.Node{Meta: map[string]string{broker.HostKey: "motor@node"}})
+		}
+	})
+	f.seen[member{"another", "node1"}] = Node{}
+	for range 3 {
+		_, err := f.Nodes(t.Context(), "team", "")
+		testrig.Check(t, err)
+	}
+	if len(f.seen) != 2 {
+		t.Errorf("want the last node and the other pool's, got %v", f.seen)
+	}
+}
+
 func TestEachCallHasTheVariablesOfItsMoment(t *testing.T) {
 	var token atomic.Value
 	f := fleetBehind(t, func(w http.ResponseWriter, r *http.Request) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -35,7 +36,7 @@ func (c *cluster) read(ctx context.Context, id string) (Node, error) {
 // reread reads a listed node, unless it has not changed since the last time.
 func (f *Fleet) reread(ctx context.Context, c *cluster, listed broker.Node) (Node, error) {
 	f.mu.Lock()
-	node, seen := f.seen[listed.ID]
+	node, seen := f.seen[member{c.name, listed.ID}]
 	f.mu.Unlock()
 	if seen && node.Revision == listed.Revision {
 		return node, nil
@@ -44,9 +45,19 @@ func (f *Fleet) reread(ctx context.Context, c *cluster, listed broker.Node) (Nod
 	if err == nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.seen[listed.ID] = node
+		f.seen[member{c.name, listed.ID}] = node
 	}
 	return node, err
+}
+
+func (f *Fleet) forgetDeparted(pool string, known []broker.Node) {
+	listed := make(map[string]bool, len(known))
+	for _, node := range known {
+		listed[node.ID] = true
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.seen, func(m member, _ Node) bool { return m.pool == pool && !listed[m.nodeID] })
 }
 
 // readAll reads listed nodes, and returns those that are or may be runners, by name.
@@ -84,11 +95,15 @@ func (f *Fleet) Nodes(ctx context.Context, pool, workspace string) ([]Node, erro
 		return nil, err
 	}
 	known, err := c.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f.forgetDeparted(pool, known)
 	if workspace != "" {
 		ids := f.warmth.nodes(pool, workspace)
 		known = slices.DeleteFunc(known, func(n broker.Node) bool { return !slices.Contains(ids, n.ID) })
 	}
-	return f.readAll(ctx, c, known), err
+	return f.readAll(ctx, c, known), nil
 }
 
 // Dropped notes that a node no longer holds a workspace.
