@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"slices"
 	"strings"
 
@@ -139,7 +140,7 @@ func checkCarried(cmd *cobra.Command, r route) error {
 // complete fills in the rest of the request for its route.
 func (a *app) complete(o *runOptions, r route) error {
 	req := &o.request
-	req.Secret = o.secretFile != ""
+	req.Secret, req.IndexFile = o.secretFile != "", os.Getenv("GIT_INDEX_FILE")
 	a.console.set(func() { req.Quiet = a.console.quiet })
 	req.Job.Env = lastOfEachName(req.Job.Env)
 	if o.net {

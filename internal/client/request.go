@@ -24,6 +24,8 @@ type Request struct {
 	Include []string
 	// Rescan hashes every file afresh.
 	Rescan bool
+	// IndexFile is the caller's GIT_INDEX_FILE. It concerns the workspace's own repository alone.
+	IndexFile string
 	// Commit, with Job.Prepare, names a revision to send in place of the files on disk.
 	Commit string
 	// Secret asks for a job secret, which comes with the Submitting event or with a lone refusal. While the store is

@@ -138,7 +138,8 @@ func (r *run) capture(ctx context.Context) (*snapshot.Snapshot, error) {
 	}
 	r.notify(wire.Notice{Phase: wire.PhaseSnapshot, Text: "reading the checkout"})
 	captured, err := r.c.snapshots.Capture(ctx, snapshot.Spec{
-		Paths: r.paths, Siblings: r.req.Siblings, Include: r.req.Include, Rescan: r.req.Rescan, Commit: r.req.Commit, Quiet: r.req.Quiet,
+		Paths: r.paths, Siblings: r.req.Siblings, Include: r.req.Include, Rescan: r.req.Rescan,
+		IndexFile: r.req.IndexFile, Commit: r.req.Commit, Quiet: r.req.Quiet,
 	})
 	if err != nil {
 		refusal := *contract.AsRefusal(err, contract.SnapshotFailed)

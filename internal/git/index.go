@@ -17,6 +17,8 @@ import (
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
 
+const indexName = "index"
+
 // Flags are the marks that git can put on an index entry.
 type Flags uint8
 
@@ -83,16 +85,38 @@ func (x *Index) Find(path string) (Entry, bool) {
 
 // Index returns the current index, which is empty if there is none yet. While
 // the file is unchanged it returns the same pointer, at the cost of one stat.
-func (r *Repo) Index() (*Index, error) {
+//
+// chosen is a caller's GIT_INDEX_FILE, or "". Git sets that for its hooks, and their children inherit it wherever they
+// go and however long they live, so a file that is another repository's, or is gone, is passed over.
+func (r *Repo) Index(chosen string) (*Index, error) {
+	if chosen != "" {
+		if !filepath.IsAbs(chosen) {
+			chosen = filepath.Join(r.Top, chosen)
+		}
+		if dir, err := filepath.EvalSymlinks(filepath.Dir(chosen)); err == nil && (dir == r.Dir || !exists(filepath.Join(dir, "HEAD"))) {
+			chosen = filepath.Join(dir, filepath.Base(chosen))
+			if index, err := r.indexAt(chosen); exists(chosen) {
+				return index, err
+			}
+		}
+	}
+	return r.indexAt(filepath.Join(r.Dir, indexName))
+}
+
+func exists(path string) bool { return statOrZero(path).Kind != 0 }
+
+func (r *Repo) indexAt(path string) (*Index, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.indexSeen.Current() {
+	if _, same := r.indexSeen.files[path]; same && r.indexSeen.Current() {
 		return r.index, nil
 	}
 	var seen Stamps
-	path := filepath.Join(r.Dir, "index")
 	seen.Add(path)
 	index, err := ReadIndex(r.Format, func(name string) ([]byte, error) {
+		if name == indexName {
+			return os.ReadFile(path)
+		}
 		return os.ReadFile(filepath.Join(r.Dir, name))
 	})
 	if err != nil {
@@ -109,7 +133,7 @@ func (r *Repo) Index() (*Index, error) {
 // ReadIndex reads the index of a git directory, whose files read returns by
 // name. It knows versions 2 to 4, split and sparse, and trusts none of it.
 func ReadIndex(f tree.Format, read func(name string) ([]byte, error)) (*Index, error) {
-	data, err := read("index")
+	data, err := read(indexName)
 	if errors.Is(err, fs.ErrNotExist) {
 		return NewIndex(f, nil), nil
 	}

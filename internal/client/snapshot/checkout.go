@@ -58,10 +58,11 @@ func (c *checkout) close() {
 
 // request is the part of a Spec that concerns one checkout.
 type request struct {
-	include  []string
-	rescan   bool
-	commit   string
-	settings *config.Client
+	include   []string
+	rescan    bool
+	commit    string
+	indexFile string
+	settings  *config.Client
 }
 
 func (c *checkout) capture(ctx context.Context, ask request) (*Root, []string, error) {
@@ -75,7 +76,7 @@ func (c *checkout) capture(ctx context.Context, ask request) (*Root, []string, e
 		root, err := c.captureCommit(ctx, ask)
 		return root, nil, err
 	}
-	if err := c.main.update(ctx, c.set); err != nil {
+	if err := c.main.update(ctx, c.set, ask.indexFile); err != nil {
 		return nil, nil, err
 	}
 	repos := c.main.appendAll(nil)
@@ -97,7 +98,9 @@ func (c *checkout) capture(ctx context.Context, ask request) (*Root, []string, e
 	root.Repos = make([]*history.State, len(repos))
 	err = forEach(len(repos), func(i int) (err error) {
 		own, _ := view.Tree.Lookup(repos[i].path)
-		root.Repos[i], err = repos[i].history.Capture(ctx, history.Input{Tree: own.Dir, Budget: int64(ask.settings.HistoryBudget)})
+		root.Repos[i], err = repos[i].history.Capture(ctx, history.Input{
+			Tree: own.Dir, Budget: int64(ask.settings.HistoryBudget), IndexFile: repos[i].indexFile,
+		})
 		return err
 	})
 	return root, c.include.unmatched(), err

@@ -101,7 +101,7 @@ func (s *Set) capture(ctx context.Context, spec Spec, before func(*checkout)) (_
 		}
 		ask, path := request{rescan: spec.Rescan, settings: settings}, repo.Top
 		if i == 0 {
-			ask.include, ask.commit, path = spec.Include, spec.Commit, filepath.Clean(spec.Key)
+			ask.include, ask.commit, ask.indexFile, path = spec.Include, spec.Commit, spec.IndexFile, filepath.Clean(spec.Key)
 		}
 		root, notes, err := c.capture(ctx, ask)
 		if err != nil {

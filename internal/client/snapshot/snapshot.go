@@ -30,6 +30,8 @@ type Spec struct {
 	Include []string
 	// Rescan hashes every file afresh.
 	Rescan bool
+	// IndexFile is the caller's GIT_INDEX_FILE. It concerns the workspace's own repository alone.
+	IndexFile string
 	// Commit names a revision to capture in place of the workspace's files.
 	Commit string
 	// Quiet saves the notes that are given only once for a later capture.

@@ -59,7 +59,7 @@ func (s *server) locate(ctx context.Context, req *client.Request) (snapshot.Spec
 		return snapshot.Spec{}, fmt.Errorf("--return: %w", err)
 	}
 	err = door.ApplyDefaults(req, user, paths.Key, paths.RepositoryRoot)
-	return snapshot.Spec{Paths: paths, Siblings: req.Siblings, Include: req.Include, Rescan: req.Rescan}, err
+	return snapshot.Spec{Paths: paths, Siblings: req.Siblings, Include: req.Include, Rescan: req.Rescan, IndexFile: req.IndexFile}, err
 }
 
 // fromRoot rewrites globs that were typed in the job's directory, or as absolute paths, to start at the checkout's root.
