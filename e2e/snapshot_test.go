@@ -106,6 +106,38 @@ func TestIgnoredFilesStayHomeUnlessTrackedOrIncluded(t *testing.T) {
 	w.Run(list).OK().Prints(fmt.Sprintf(usual, ""))
 }
 
+func TestEachCallersOwnGitConfigDecidesWhatIsIgnored(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{})
+	w.Write(testrig.Files{"a.env": "", "b.env": ""})
+	w.Client.Write(testrig.Files{
+		".config/git/ignore": "a.env\n", "b-rules": "b.env\n", "b-config": "[core]\nexcludesFile = ~/b-rules\n", "none": "",
+	})
+	home := w.Client.Home
+	with := func(env ...string) world.Result {
+		cmd := w.RunCommand("echo *.env")
+		cmd.Env = append(cmd.Env, env...)
+		return w.Launch(cmd).Wait().OK()
+	}
+	watch := w.Launch(w.Command("run", "--watch", "--", "echo *.env"))
+	testrig.Eventually(t, "the first run", func() bool { return strings.Contains(watch.Stderr(), "watching for changes") })
+	for _, env := range [][]string{
+		{"GIT_CONFIG_GLOBAL=" + home + "/b-config"},
+		{"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=core.excludesFile", "GIT_CONFIG_VALUE_0=~/b-rules"},
+		{"GIT_CONFIG_PARAMETERS='core.excludesFile=~/b-rules'"}, // what git -c hands to a hook or an alias
+	} {
+		with(env...).Prints("a.env\n")
+		with().Prints("b.env\n")
+	}
+
+	// The watch keeps to its own, though another caller came after it.
+	with("GIT_CONFIG_PARAMETERS='core.excludesFile=~/none'").Prints("a.env b.env\n")
+	w.Write(testrig.Files{"edit": ""})
+	testrig.Eventually(t, "the second run", func() bool { return strings.Count(watch.Stderr(), "watching for changes") > 1 })
+	watch.Signal(os.Interrupt)
+	watch.Wait().OK().Prints("b.env\nb.env\n").Says(": edit changed; running again")
+}
+
 func TestSubmodulesAndLFSArriveAsOnDisk(t *testing.T) {
 	t.Parallel()
 	useLFS := func(c *testrig.Checkout) {

@@ -2,8 +2,6 @@ package git
 
 import (
 	"context"
-	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -23,11 +21,12 @@ func (s Setting) Split() (section, subsection, name string) {
 	return section, subsection, name
 }
 
-// Config is a checkout's settings from every file, includes resolved. It is immutable.
+// Config is a checkout's settings from every file and variable, includes resolved. It is immutable.
 type Config struct {
 	// Settings is in git's order: the last value of a key wins.
 	Settings []Setting
 	top      string
+	source   configSource
 }
 
 // Config returns the current settings: the same pointer, at the cost of a few
@@ -35,13 +34,14 @@ type Config struct {
 func (r *Repo) Config(ctx context.Context) (*Config, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.configSeen.Current() {
+	source := environmentOf(ctx).configSource
+	if r.configSeen.Current() && r.config.source == source {
 		return r.config, nil
 	}
 	var seen Stamps
 	for _, path := range []string{
 		filepath.Join(r.CommonDir, "config"), filepath.Join(r.Dir, "config.worktree"),
-		os.Getenv("GIT_CONFIG_GLOBAL"), expand("~/.gitconfig", ""), userFile("config"),
+		source.globalFile, source.expand("~/.gitconfig", ""), source.userFile("config"),
 	} {
 		seen.Add(path)
 	}
@@ -49,14 +49,13 @@ func (r *Repo) Config(ctx context.Context) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	config := &Config{top: r.Top}
+	config := &Config{top: r.Top, source: source}
 	for fields := strings.Split(string(out), "\x00"); len(fields) >= 2; fields = fields[2:] {
 		file, ok := strings.CutPrefix(fields[0], "file:")
-		if !ok {
-			continue // Command's own
+		if ok {
+			file = source.expand(file, r.Top)
+			seen.Add(file)
 		}
-		file = expand(file, r.Top)
-		seen.Add(file)
 		key, value, ok := strings.Cut(fields[1], "\n")
 		if !ok {
 			value = "true"
@@ -64,13 +63,13 @@ func (r *Repo) Config(ctx context.Context) (*Config, error) {
 		setting := Setting{key, value}
 		config.Settings = append(config.Settings, setting)
 		if section, condition, _ := setting.Split(); section == "include" || section == "includeif" {
-			seen.Add(expand(value, filepath.Dir(file)))
+			seen.Add(source.expand(value, filepath.Dir(file)))
 			if strings.HasPrefix(condition, "onbranch:") {
 				seen.Add(filepath.Join(r.Dir, "HEAD"))
 			}
 		}
 	}
-	if r.config == nil || !slices.Equal(r.config.Settings, config.Settings) {
+	if r.config == nil || r.config.source != source || !slices.Equal(r.config.Settings, config.Settings) {
 		r.config = config
 	}
 	r.configSeen = seen
@@ -112,36 +111,7 @@ func (c *Config) AttributesFile() string { return c.path("core.attributesfile", 
 
 func (c *Config) path(key, defaultName string) string {
 	if value, ok := c.lookup(key); ok {
-		return expand(value, c.top)
+		return c.source.expand(value, c.top)
 	}
-	return userFile(defaultName)
-}
-
-func userFile(name string) string {
-	if dir := os.Getenv("XDG_CONFIG_HOME"); dir != "" {
-		return filepath.Join(dir, "git", name)
-	}
-	return expand("~/.config/git/"+name, "")
-}
-
-// expand makes a path from a config file absolute.
-func expand(path, base string) string {
-	if path == "" || filepath.IsAbs(path) {
-		return path
-	}
-	if rest, ok := strings.CutPrefix(path, "~"); ok {
-		name, rest, _ := strings.Cut(rest, "/")
-		return filepath.Join(homeOf(name), rest)
-	}
-	return filepath.Join(base, path)
-}
-
-func homeOf(name string) string {
-	if name == "" {
-		return os.Getenv("HOME")
-	}
-	if account, err := user.Lookup(name); err == nil {
-		return account.HomeDir
-	}
-	return os.DevNull
+	return c.source.userFile(defaultName)
 }

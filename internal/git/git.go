@@ -12,12 +12,13 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"github.com/cortexkit/ck-motor/internal/child"
 )
 
-// Command prepares git to run in dir. It follows the user's config files but
+// Command prepares git to run in dir. It follows the user's config but
 // none of the variables that would point it at another repository, and it may
 // use no transport. A caller that means to reach a remote appends its own
 // GIT_ALLOW_PROTOCOL to Env.
@@ -25,22 +26,9 @@ func Command(ctx context.Context, dir string, args ...string) *exec.Cmd {
 	safe := []string{"--no-pager", "-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor="}
 	cmd := exec.CommandContext(ctx, "git", append(safe, args...)...)
 	cmd.Dir = dir
-	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); inherited(name) {
-			cmd.Env = append(cmd.Env, pair)
-		}
-	}
-	cmd.Env = append(cmd.Env, "LC_ALL=C", "GIT_OPTIONAL_LOCKS=0", "GIT_TERMINAL_PROMPT=0",
-		"GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=", "GIT_NO_REPLACE_OBJECTS=1")
+	cmd.Env = slices.Concat(environmentOf(ctx).pairs, []string{"LC_ALL=C", "GIT_OPTIONAL_LOCKS=0", "GIT_TERMINAL_PROMPT=0",
+		"GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=", "GIT_NO_REPLACE_OBJECTS=1"})
 	return cmd
-}
-
-func inherited(name string) bool {
-	switch name {
-	case "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH":
-		return true
-	}
-	return !strings.HasPrefix(name, "GIT_")
 }
 
 // Output runs git in dir and returns its standard output. If git fails the

@@ -82,7 +82,7 @@ func (o *Objects) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := Command(ctx, o.scratch, args...)
 	cmd.Err = cmp.Or(cmd.Err, err)
 	cmd.Env = append(cmd.Env, "GIT_DIR=.", "GIT_ALTERNATE_OBJECT_DIRECTORIES="+QuotePath(o.store.dir),
-		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1")
+		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_COUNT=0", "GIT_CONFIG_PARAMETERS=")
 	return cmd
 }
 

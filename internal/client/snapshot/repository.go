@@ -25,8 +25,6 @@ type repository struct {
 	path    string
 	history *history.Tracker
 
-	// indexFile is what the last update was given.
-	indexFile  string
 	index      *git.Index
 	submodules []submodule
 
@@ -51,9 +49,8 @@ func newRepository(repo *git.Repo, path string) *repository {
 }
 
 // update follows the index, the ignore rules and the submodules.
-func (r *repository) update(ctx context.Context, set *Set, indexFile string) error {
-	r.indexFile = indexFile
-	index, err := r.git.Index(indexFile)
+func (r *repository) update(ctx context.Context, set *Set) error {
+	index, err := r.git.Index()
 	if err != nil {
 		return err
 	}
@@ -153,7 +150,7 @@ func (sub *submodule) update(ctx context.Context, set *Set, parent *repository) 
 	if sub.open = previous; previous == nil || previous.git != repo {
 		sub.open = newRepository(repo, tree.Join(parent.path, sub.path))
 	}
-	return sub.open.update(ctx, set, "")
+	return sub.open.update(ctx, set)
 }
 
 // appendAll appends r and its checked-out submodules, each after its parent.

@@ -15,6 +15,7 @@ import (
 	"github.com/cortexkit/ck-motor/internal/build"
 	"github.com/cortexkit/ck-motor/internal/client"
 	"github.com/cortexkit/ck-motor/internal/config"
+	"github.com/cortexkit/ck-motor/internal/git"
 	"github.com/cortexkit/ck-motor/internal/resident"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
@@ -183,7 +184,7 @@ func (s *server) answer(ctx context.Context, socket net.Conn) {
 		err = fmt.Errorf("the running service is build %s, which cannot serve build %s; end it with `ck-motor service stop` (jobs go on)",
 			s.Build, caller.Build)
 	} else {
-		err = s.dispatch(ctx, conn, request)
+		err = s.dispatch(git.WithEnvironment(ctx, caller.Env), conn, request)
 	}
 	if err != nil {
 		_ = conn.Send(failure(err))
