@@ -24,7 +24,7 @@ type Request struct {
 	Include []string
 	// Rescan hashes every file afresh.
 	Rescan bool
-	// IndexFile is the caller's GIT_INDEX_FILE. It concerns the workspace's own repository alone.
+	// IndexFile is the caller's GIT_INDEX_FILE.
 	IndexFile string
 	// Commit, with Job.Prepare, names a revision to send in place of the files on disk.
 	Commit string

@@ -94,7 +94,7 @@ func TestIndexIsReadAndWrittenAsGitDoes(t *testing.T) {
 			"read-tree HEAD", "reset -q --hard", "sparse-checkout set --sparse-index dir2",
 		} {
 			c.Git(strings.Fields(command)...)
-			index, err := repo.Index("")
+			index, err := repo.Index()
 			testrig.Check(t, err)
 			want := strings.Split(strings.TrimSuffix(c.Git("ls-files", "-z", "--stage", "--sparse"), "\x00"), "\x00")
 			if diff := cmp.Diff(want, listing(repo.Format, index.Entries)); diff != "" {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/cortexkit/ck-motor/internal/tree"
 )
@@ -85,31 +86,53 @@ func (x *Index) Find(path string) (Entry, bool) {
 
 // Index returns the current index, which is empty if there is none yet. While
 // the file is unchanged it returns the same pointer, at the cost of one stat.
-//
-// chosen is a caller's GIT_INDEX_FILE, or "". Git sets that for its hooks, and their children inherit it wherever they
-// go and however long they live, so a file that is another repository's, or is gone, is passed over.
-func (r *Repo) Index(chosen string) (*Index, error) {
-	if chosen != "" {
-		if !filepath.IsAbs(chosen) {
-			chosen = filepath.Join(r.Top, chosen)
-		}
-		if dir, err := filepath.EvalSymlinks(filepath.Dir(chosen)); err == nil && (dir == r.Dir || !exists(filepath.Join(dir, "HEAD"))) {
-			chosen = filepath.Join(dir, filepath.Base(chosen))
-			if index, err := r.indexAt(chosen); exists(chosen) {
-				return index, err
-			}
-		}
+func (r *Repo) Index() (*Index, error) {
+	path := filepath.Join(r.Dir, indexName)
+	index, err := r.index.read(r, path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w; if git status fails too, remove the file and run git reset", path, err)
 	}
-	return r.indexAt(filepath.Join(r.Dir, indexName))
+	return index, nil
 }
 
-func exists(path string) bool { return statOrZero(path).Kind != 0 }
+// ChosenIndex is Index for a caller whose GIT_INDEX_FILE is path, or unset if that is "". Git sets it for its hooks, and
+// their children inherit it wherever they go and however long they live. So a file in another git directory is passed
+// over, as is one that is gone, or is empty like the lock of a git that is still at work.
+func (r *Repo) ChosenIndex(path string) (*Index, error) {
+	if path == "" {
+		return r.Index()
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(r.Top, path)
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil || dir == r.Dir && filepath.Base(path) == indexName || dir != r.Dir && hasBytes(filepath.Join(dir, "HEAD")) {
+		return r.Index()
+	}
+	switch index, err := r.chosenIndex.read(r, path); {
+	case !hasBytes(path):
+		return r.Index()
+	case err != nil:
+		return nil, fmt.Errorf("cannot read %s: %w; unset GIT_INDEX_FILE to use the checkout's own index", path, err)
+	default:
+		return index, nil
+	}
+}
 
-func (r *Repo) indexAt(path string) (*Index, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if _, same := r.indexSeen.files[path]; same && r.indexSeen.Current() {
-		return r.index, nil
+func hasBytes(path string) bool { return statOrZero(path).Size > 0 }
+
+// indexCache holds the index that was last read through it.
+type indexCache struct {
+	mu    sync.Mutex
+	index *Index
+	seen  Stamps
+}
+
+func (c *indexCache) read(r *Repo, path string) (*Index, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, same := c.seen.files[path]; same && c.seen.Current() {
+		return c.index, nil
 	}
 	var seen Stamps
 	seen.Add(path)
@@ -120,14 +143,14 @@ func (r *Repo) indexAt(path string) (*Index, error) {
 		return os.ReadFile(filepath.Join(r.Dir, name))
 	})
 	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w; if git status fails too, remove the file and run git reset", path, err)
+		return nil, err
 	}
 	index.Written = StatOf(seen.files[path].Stamp).ModifySec
-	if old := r.index; old == nil || old.Digest != index.Digest || old.Written != index.Written || !slices.Equal(old.Entries, index.Entries) {
-		r.index = index
+	if old := c.index; old == nil || old.Digest != index.Digest || old.Written != index.Written || !slices.Equal(old.Entries, index.Entries) {
+		c.index = index
 	}
-	r.indexSeen = seen
-	return r.index, nil
+	c.seen = seen
+	return c.index, nil
 }
 
 // ReadIndex reads the index of a git directory, whose files read returns by

@@ -30,8 +30,8 @@ type Repo struct {
 	mu         sync.Mutex
 	config     *Config
 	configSeen Stamps
-	index      *Index
-	indexSeen  Stamps
+
+	index, chosenIndex indexCache
 }
 
 // Open finds the checkout that holds dir.

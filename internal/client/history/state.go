@@ -50,7 +50,7 @@ type Input struct {
 	Tree *tree.Dir
 	// Budget bounds the bytes of older trees and blobs in one upload.
 	Budget int64
-	// IndexFile is as for git.Repo.Index.
+	// IndexFile is as for git.Repo.ChosenIndex.
 	IndexFile string
 	// Commit, if set, asks for a clean checkout of that commit in place of the real state.
 	Commit tree.ID
@@ -119,7 +119,7 @@ func (t *Tracker) capture(ctx context.Context, in Input) (state *State, steady b
 			return nil, false, err
 		}
 	}
-	if next.index, err = t.repo.Index(in.IndexFile); err != nil {
+	if next.index, err = t.repo.ChosenIndex(in.IndexFile); err != nil {
 		return nil, false, err
 	}
 	cleanChanged, err := t.clean.update(ctx, t.repo, config, next.index, in.Tree)

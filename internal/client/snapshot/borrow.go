@@ -61,7 +61,7 @@ func unconverted(ctx context.Context, repo *git.Repo) ([]*git.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	index, err := repo.Index("")
+	index, err := repo.Index()
 	if err != nil {
 		return nil, err
 	}

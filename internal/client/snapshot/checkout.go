@@ -76,7 +76,7 @@ func (c *checkout) capture(ctx context.Context, ask request) (*Root, []string, e
 		root, err := c.captureCommit(ctx, ask)
 		return root, nil, err
 	}
-	if err := c.main.update(ctx, c.set, ask.indexFile); err != nil {
+	if err := c.main.update(ctx, c.set); err != nil {
 		return nil, nil, err
 	}
 	repos := c.main.appendAll(nil)
@@ -98,9 +98,11 @@ func (c *checkout) capture(ctx context.Context, ask request) (*Root, []string, e
 	root.Repos = make([]*history.State, len(repos))
 	err = forEach(len(repos), func(i int) (err error) {
 		own, _ := view.Tree.Lookup(repos[i].path)
-		root.Repos[i], err = repos[i].history.Capture(ctx, history.Input{
-			Tree: own.Dir, Budget: int64(ask.settings.HistoryBudget), IndexFile: repos[i].indexFile,
-		})
+		in := history.Input{Tree: own.Dir, Budget: int64(ask.settings.HistoryBudget)}
+		if repos[i] == c.main {
+			in.IndexFile = ask.indexFile
+		}
+		root.Repos[i], err = repos[i].history.Capture(ctx, in)
 		return err
 	})
 	return root, c.include.unmatched(), err

@@ -30,7 +30,7 @@ type Spec struct {
 	Include []string
 	// Rescan hashes every file afresh.
 	Rescan bool
-	// IndexFile is the caller's GIT_INDEX_FILE. It concerns the workspace's own repository alone.
+	// IndexFile is the caller's GIT_INDEX_FILE. It gives the job's index, and has no say in which files go.
 	IndexFile string
 	// Commit names a revision to capture in place of the workspace's files.
 	Commit string
