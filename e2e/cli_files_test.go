@@ -103,3 +103,24 @@ func TestWatch(t *testing.T) {
 	call.Signal(os.Interrupt)
 	call.Wait().Expect(3).Prints("0\n10\n11\n12\n")
 }
+
+func TestWatchSaysWhyTheCheckoutCannotBeSentAndResumes(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{})
+	call := w.Launch(w.Command("run", "--watch", "--", "echo ran"))
+	ends := func(status, times int) {
+		t.Helper()
+		line := fmt.Sprintf("exit status %d; watching", status)
+		testrig.Eventually(t, line, func() bool { return strings.Count(call.Stderr(), line) >= times })
+	}
+	ends(0, 1)
+	// The file has its size before it enters the checkout.
+	w.Client.Write(testrig.Files{"core": ""})
+	testrig.Check(t, os.Truncate(w.Client.Home+"/core", 1<<40))
+	testrig.Check(t, os.Rename(w.Client.Home+"/core", w.Path("core")))
+	ends(200, 1)
+	w.Remove("core")
+	ends(0, 2)
+	call.Signal(os.Interrupt)
+	call.Wait().OK().Prints("ran\nran\n").Says("snapshot_failed", w.Path("core"))
+}

@@ -21,6 +21,8 @@ const (
 	longestBurst = 5 * time.Second
 	// recheck is the pause between looks at a checkout that cannot be captured.
 	recheck = time.Second
+	// rechecks is how many of those may fail before that counts as a change.
+	rechecks = 2
 )
 
 // A watchCall is answered with the checkout's state. After that, each empty input asks for the next Change.
@@ -85,6 +87,8 @@ type watcher struct {
 	spec      snapshot.Spec
 	own       []string
 	since     *snapshot.Snapshot
+	// broken is set while the last change was that the checkout cannot be captured.
+	broken bool
 
 	fetching *sync.RWMutex
 	// broughtBack holds the files that motor has written, by absolute path.
@@ -117,12 +121,26 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn, call watchCall, ask
 	return ctx.Err()
 }
 
+// next also returns when the checkout can no longer be captured, so that a run says why, and when it can again.
 func (w *watcher) next(ctx context.Context) (change Change) {
-	for change.Count == 0 && ctx.Err() == nil {
-		now, err := w.snapshots.WaitChange(ctx, w.spec, w.since)
+	for failures := 0; change.Count == 0 && ctx.Err() == nil; {
+		since := w.since
+		if w.broken || failures > 0 {
+			since = nil
+		}
+		now, err := w.snapshots.WaitChange(ctx, w.spec, since)
 		if err == nil {
 			w.settle(ctx, now)
 			change, err = w.look(ctx)
+		}
+		if err == nil {
+			failures = 0
+		} else {
+			failures++
+		}
+		if w.broken && err == nil || !w.broken && failures > rechecks {
+			w.broken = !w.broken
+			break
 		}
 		if err != nil {
 			sleep(ctx, recheck)
