@@ -54,6 +54,22 @@ func TestReturnedFileSparesALocalEdit(t *testing.T) {
 	expectLocal(t, w, mine)
 }
 
+func TestReturningADirectoryOfSourcesSparesItsIgnoredFiles(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Files: testrig.Files{".gitignore": ".env\n*.xml\n/dist\n", "src/main.go": "", "reports/.gitkeep": ""}})
+	mine := testrig.Files{".env": "mine", "src/.env": "mine", "reports/a.xml": "mine", "dist/app": "mine"}
+	w.Write(mine)
+	w.Run("mkdir dist; echo job | tee .env src/.env reports/a.xml dist/app new.xml", "--return", ".").OK().Says(".env", "only copy")
+	for _, glob := range []string{"*", "**/*", "src", "src/**", "s?c/*"} {
+		w.Run("true", "--return", glob).OK().Says("src/.env", "only copy")
+	}
+	mine["new.xml"] = "job\n"
+	expectLocal(t, w, mine)
+
+	w.Run("true", "--return", ".", "--return", "reports", "--return", "dist", "--return", "src/.e*").OK()
+	expectLocal(t, w, testrig.Files{".env": "mine", "src/.env": "job\n", "reports/a.xml": "job\n", "dist/app": "job\n"})
+}
+
 func TestJobCannotReturnTheRunnersFilesThroughALink(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, world.Options{Files: testrig.Files{".gitignore": "out\n", "dir/file": "mine"}})

@@ -136,6 +136,8 @@ type KeptFile struct {
 	WasMode tree.Mode
 	// Ignored marks a file that no snapshot would hold, and Returned one that matches Job.Return.
 	Ignored, Returned bool
+	// Swept marks an ignored file that matches only because a glob takes a whole directory of sources.
+	Swept bool
 	// Lost says why the bytes were not kept. It is empty if they were.
 	Lost string
 }

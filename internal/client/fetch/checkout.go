@@ -127,6 +127,8 @@ func (c *checkout) judge(file wire.KeptFile) (here local, same bool, err error) 
 	case absent, id == file.Was && here.mode() == file.WasMode:
 	case !file.Ignored || here.Changed >= c.submitted.UnixNano():
 		err = errEdited
+	case file.Swept:
+		err = obstacle("git ignores it, so yours may be the only copy; to replace it, name it or its ignored directory in --return")
 	}
 	return here, same, err
 }

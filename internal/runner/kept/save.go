@@ -69,7 +69,7 @@ func Save(jobDir string, from Source) (Summary, error) {
 		s.files = append(s.files, file)
 	}
 	if len(from.Return) > 0 {
-		s.findIgnored(root, "", from.After)
+		s.findIgnored(root, "", from.After, from.Return)
 	}
 	for _, glob := range from.Return {
 		if !s.matched[glob] {
@@ -108,8 +108,12 @@ func (s *saver) matches(path string) (found bool) {
 	return found
 }
 
-// findIgnored adds the matching files below a directory that the tree does not show.
-func (s *saver) findIgnored(dir disk.Dir, path string, shown *tree.Dir) {
+// findIgnored adds the matching files below a directory that the tree does not show. Of the globs, aimed are
+// those that take no directory of sources above it whole.
+func (s *saver) findIgnored(dir disk.Dir, path string, shown *tree.Dir, aimed []string) {
+	if holdsSources(shown) {
+		aimed = slices.DeleteFunc(slices.Clone(aimed), func(glob string) bool { return tree.Glob(glob).CoversAllIn(path) })
+	}
 	names, err := dir.List()
 	if err != nil {
 		s.note("cannot look for files to return in %q: %v", path, err)
@@ -126,7 +130,8 @@ func (s *saver) findIgnored(dir disk.Dir, path string, shown *tree.Dir) {
 		case st.Kind != disk.Directory:
 			if s.matches(full) && !inTree {
 				c := tree.Change{Path: full, Mode: modeOf(st), Size: st.Size}
-				s.files = append(s.files, wire.KeptFile{Change: c, Ignored: true, Returned: true})
+				swept := !slices.ContainsFunc(aimed, func(glob string) bool { return tree.Glob(glob).Covers(full) })
+				s.files = append(s.files, wire.KeptFile{Change: c, Ignored: true, Returned: true, Swept: swept})
 			}
 		case slices.ContainsFunc(s.Return, func(glob string) bool { return tree.Glob(glob).Reaches(full) }):
 			sub, err := dir.Sub(name)
@@ -134,10 +139,15 @@ func (s *saver) findIgnored(dir disk.Dir, path string, shown *tree.Dir) {
 				s.note("cannot look for files to return in %q: %v", full, err)
 				continue
 			}
-			s.findIgnored(sub, full, entry.Dir)
+			s.findIgnored(sub, full, entry.Dir, aimed)
 			sub.Close()
 		}
 	}
+}
+
+// holdsSources is false for a directory that is ignored, or that only a .gitkeep or the like keeps in git.
+func holdsSources(dir *tree.Dir) bool {
+	return dir != nil && slices.ContainsFunc(dir.Entries, func(e tree.Entry) bool { return !strings.HasPrefix(e.Name, ".") })
 }
 
 func modeOf(st disk.Stat) tree.Mode {
