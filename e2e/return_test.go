@@ -56,17 +56,17 @@ func TestReturnedFileSparesALocalEdit(t *testing.T) {
 
 func TestReturningADirectoryOfSourcesSparesItsIgnoredFiles(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, world.Options{Files: testrig.Files{".gitignore": ".env\n*.xml\n/dist\n", "src/main.go": "", "reports/.gitkeep": ""}})
+	w := newWorld(t, world.Options{Files: testrig.Files{".gitignore": ".env\n*.xml\n/dist\n", "src/.env.example": "", "reports/.gitkeep": ""}})
 	mine := testrig.Files{".env": "mine", "src/.env": "mine", "reports/a.xml": "mine", "dist/app": "mine"}
 	w.Write(mine)
 	w.Run("mkdir dist; echo job | tee .env src/.env reports/a.xml dist/app new.xml", "--return", ".").OK().Says(".env", "only copy")
-	for _, glob := range []string{"*", "**/*", "src", "src/**", "s?c/*"} {
+	for _, glob := range []string{"*", "**/*", "src", "src/**", "s?c/*", "src/*.*"} {
 		w.Run("true", "--return", glob).OK().Says("src/.env", "only copy")
 	}
 	mine["new.xml"] = "job\n"
 	expectLocal(t, w, mine)
 
-	w.Run("true", "--return", ".", "--return", "reports", "--return", "dist", "--return", "src/.e*").OK()
+	w.Run("touch reports/index.html", "--return", ".", "--return", "reports", "--return", "dist", "--return", "src/.e*").OK()
 	expectLocal(t, w, testrig.Files{".env": "mine", "src/.env": "job\n", "reports/a.xml": "job\n", "dist/app": "job\n"})
 }
 

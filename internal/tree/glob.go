@@ -21,8 +21,8 @@ func (g Glob) Covers(path string) bool {
 	return false
 }
 
-// CoversAllIn reports whether g covers whatever is in dir, by trying a name that no file has.
-func (g Glob) CoversAllIn(dir string) bool { return g.Covers(Join(dir, "\x00\x00")) }
+// CoversAllIn reports whether g covers whatever is in dir, as "*" and "*.*" do, by trying a name that no file has.
+func (g Glob) CoversAllIn(dir string) bool { return g.Covers(Join(dir, "\x00.\x00")) }
 
 // Reaches reports whether g may cover something in dir. In doubt it says yes.
 func (g Glob) Reaches(dir string) bool {

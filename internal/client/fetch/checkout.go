@@ -128,7 +128,7 @@ func (c *checkout) judge(file wire.KeptFile) (here local, same bool, err error) 
 	case !file.Ignored || here.Changed >= c.submitted.UnixNano():
 		err = errEdited
 	case file.Swept:
-		err = obstacle("git ignores it, so yours may be the only copy; to replace it, name it or its ignored directory in --return")
+		err = obstacle("git ignores it, so yours may be the only copy; to replace it, name it in --return")
 	}
 	return here, same, err
 }

@@ -111,7 +111,7 @@ func (s *saver) matches(path string) (found bool) {
 // findIgnored adds the matching files below a directory that the tree does not show. Of the globs, aimed are
 // those that take no directory of sources above it whole.
 func (s *saver) findIgnored(dir disk.Dir, path string, shown *tree.Dir, aimed []string) {
-	if holdsSources(shown) {
+	if s.holdsSources(path) {
 		aimed = slices.DeleteFunc(slices.Clone(aimed), func(glob string) bool { return tree.Glob(glob).CoversAllIn(path) })
 	}
 	names, err := dir.List()
@@ -145,9 +145,15 @@ func (s *saver) findIgnored(dir disk.Dir, path string, shown *tree.Dir, aimed []
 	}
 }
 
-// holdsSources is false for a directory that is ignored, or that only a .gitkeep or the like keeps in git.
-func holdsSources(dir *tree.Dir) bool {
-	return dir != nil && slices.ContainsFunc(dir.Entries, func(e tree.Entry) bool { return !strings.HasPrefix(e.Name, ".") })
+// holdsSources reports whether a directory of the snapshot has more than the placeholders that keep it in git.
+func (s *saver) holdsSources(path string) bool {
+	if path == "" {
+		return true
+	}
+	sent, _ := s.Before.Lookup(path)
+	return sent.Dir != nil && slices.ContainsFunc(sent.Dir.Entries, func(e tree.Entry) bool {
+		return e.Name != ".gitignore" && e.Name != ".gitkeep" && e.Name != ".keep"
+	})
 }
 
 func modeOf(st disk.Stat) tree.Mode {
