@@ -47,7 +47,7 @@ type tipWatch struct {
 
 // offerTip has the run's repository filled, if its tip is new. It is called once the caller has its answer, and returns
 // at once.
-func (r *run) offerTip() {
+func (r *run) offerTip(caller context.Context) {
 	c, f := r.c, &r.c.filler
 	if !r.submitted || r.target.Host == link.Local {
 		return
@@ -73,7 +73,7 @@ func (r *run) offerTip() {
 			watch.Lock()
 			defer watch.Unlock()
 			watch.due.Store(false)
-			if err := r.lookAtTip(on, watch); err != nil && c.life.Err() == nil {
+			if err := r.lookAtTip(git.WithEnvironmentOf(c.life, caller), on, watch); err != nil && c.life.Err() == nil {
 				c.opts.Log.Warn("cannot offer a tip for the shared cache", "repository", on.root, "error", err)
 			}
 		})
@@ -81,8 +81,8 @@ func (r *run) offerTip() {
 }
 
 // lookAtTip costs a few stats unless the tip has moved or a minute has passed.
-func (r *run) lookAtTip(on tipOn, w *tipWatch) (err error) {
-	c, ctx, before := r.c, r.c.life, w.candidate
+func (r *run) lookAtTip(ctx context.Context, on tipOn, w *tipWatch) (err error) {
+	c, before := r.c, w.candidate
 	if !w.seen.Current() {
 		if w.repo == nil {
 			if w.repo, err = git.Open(ctx, on.root); err != nil {

@@ -66,7 +66,7 @@ func (c *Client) newRun(req Request, origin Origin, to Listener) *run {
 func (c *Client) Run(ctx context.Context, req Request, origin Origin, to Listener) error {
 	r := c.newRun(req, origin, to)
 	defer c.state.Hold(r.jobID)()
-	defer r.offerTip()
+	defer r.offerTip(ctx)
 	defer r.leavePool()
 
 	s, err := r.getReady(ctx)

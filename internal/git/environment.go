@@ -29,6 +29,11 @@ func WithEnvironment(ctx context.Context, pairs []string) context.Context {
 	return context.WithValue(ctx, environmentKey{}, newEnvironment(pairs))
 }
 
+// WithEnvironmentOf is WithEnvironment for work that outlives the caller's own context.
+func WithEnvironmentOf(ctx, caller context.Context) context.Context {
+	return context.WithValue(ctx, environmentKey{}, caller.Value(environmentKey{}))
+}
+
 func environmentOf(ctx context.Context) *environment {
 	if env, ok := ctx.Value(environmentKey{}).(*environment); ok {
 		return env
@@ -50,7 +55,8 @@ func newEnvironment(pairs []string) *environment {
 			fallthrough
 		case strings.HasPrefix(name, "GIT_CONFIG_"):
 			env.variables += pair + "\x00"
-		case strings.HasPrefix(name, "GIT_") && name != "GIT_EXEC_PATH":
+		case name == "GIT_EXEC_PATH", name == "GIT_SSH", name == "GIT_SSH_COMMAND", name == "GIT_SSL_CAINFO":
+		case strings.HasPrefix(name, "GIT_"):
 			continue
 		}
 		env.pairs = append(env.pairs, pair)

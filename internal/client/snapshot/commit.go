@@ -43,7 +43,8 @@ func (c *checkout) captureCommit(ctx context.Context, ask request) (*Root, error
 		return nil, err
 	}
 	root := c.newRoot(files, []ignore.Source{c.main.source})
-	root.EmptyDirs, root.Repos, root.stored = submodules, []*history.State{state}, c.objects.open
+	root.EmptyDirs, root.Repos = submodules, []*history.State{state}
+	root.stored = func(e tree.Entry) (*Content, error) { return c.objects.open(context.WithoutCancel(ctx), e) }
 	return root, nil
 }
 
@@ -109,12 +110,12 @@ func (o *objectReader) stop() {
 	}
 }
 
-func (o *objectReader) open(e tree.Entry) (content *Content, err error) {
+func (o *objectReader) open(ctx context.Context, e tree.Entry) (content *Content, err error) {
 	if e.Size > 1<<20 {
-		return o.openLarge(e)
+		return o.openLarge(ctx, e)
 	}
 	err = o.use(func(objects *git.Objects) error {
-		return objects.Read(context.Background(), []tree.ID{e.ID}, func(_ int, kind string, data []byte) error {
+		return objects.Read(ctx, []tree.ID{e.ID}, func(_ int, kind string, data []byte) error {
 			if content = inMemory(slices.Clone(data)); kind == "" {
 				return fmt.Errorf("the repository has lost the content of %q; run git fsck", e.Name)
 			}
@@ -125,12 +126,12 @@ func (o *objectReader) open(e tree.Entry) (content *Content, err error) {
 }
 
 // openLarge keeps a blob out of memory.
-func (o *objectReader) openLarge(e tree.Entry) (*Content, error) {
+func (o *objectReader) openLarge(ctx context.Context, e tree.Entry) (*Content, error) {
 	file, err := nameless.File(o.repo.Scratch)
 	if err != nil {
 		return nil, err
 	}
-	cmd := git.Command(context.Background(), o.repo.Top, "cat-file", "blob", o.repo.Format.Hex(e.ID))
+	cmd := git.Command(ctx, o.repo.Top, "cat-file", "blob", o.repo.Format.Hex(e.ID))
 	cmd.Stdout = file
 	if err := cmd.Run(); err != nil {
 		return nil, errors.Join(fmt.Errorf("copy %q from git to %s: %w", e.Name, filepath.Dir(file.Name()), err), file.Close())

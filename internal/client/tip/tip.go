@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"maps"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -145,11 +144,6 @@ func ask(ctx context.Context, repo *git.Repo, want Candidate) error {
 	defer cancel()
 	cmd := git.Command(ctx, repo.Top, "-c", "credential.interactive=false", "ls-remote", "--symref", "origin", "HEAD")
 	cmd.Env = append(cmd.Env, "GIT_ALLOW_PROTOCOL=file:git:http:https:ssh", "GIT_ASKPASS=", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never")
-	for _, name := range []string{"GIT_SSH", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO"} {
-		if value, ok := os.LookupEnv(name); ok {
-			cmd.Env = append(cmd.Env, name+"="+value)
-		}
-	}
 	openssh.Isolate(cmd) // With no terminal, ssh cannot ask for a passphrase.
 	out, err := child.Output(cmd)
 	switch lines := strings.Split(string(out), "\n"); {
