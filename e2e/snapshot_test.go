@@ -109,9 +109,9 @@ func TestIgnoredFilesStayHomeUnlessTrackedOrIncluded(t *testing.T) {
 func TestEachCallersOwnGitConfigDecidesWhatIsIgnored(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, world.Options{})
-	w.Write(testrig.Files{"a.env": "", "b.env": ""})
+	w.Write(testrig.Files{"a.env": "", "b.env": "", "notes/old": ""})
 	w.Client.Write(testrig.Files{
-		".config/git/ignore": "a.env\n", "b-rules": "b.env\n", "b-config": "[core]\nexcludesFile = ~/b-rules\n", "none": "",
+		".config/git/ignore": "a.env\n", "b-rules": "b.env\n", "b-config": "[core]\nexcludesFile = ~/b-rules\n", "other-rules": "notes\n",
 	})
 	home := w.Client.Home
 	with := func(env ...string) world.Result {
@@ -131,11 +131,11 @@ func TestEachCallersOwnGitConfigDecidesWhatIsIgnored(t *testing.T) {
 	}
 
 	// The watch keeps to its own, though another caller came after it.
-	with("GIT_CONFIG_PARAMETERS='core.excludesFile=~/none'").Prints("a.env b.env\n")
-	w.Write(testrig.Files{"edit": ""})
+	with("GIT_CONFIG_PARAMETERS='core.excludesFile=~/other-rules'").Prints("a.env b.env\n")
+	w.Write(testrig.Files{"notes/new": ""})
 	testrig.Eventually(t, "the second run", func() bool { return strings.Count(watch.Stderr(), "watching for changes") > 1 })
 	watch.Signal(os.Interrupt)
-	watch.Wait().OK().Prints("b.env\nb.env\n").Says(": edit changed; running again")
+	watch.Wait().OK().Prints("b.env\nb.env\n").Says(": notes/new changed; running again")
 }
 
 func TestSubmodulesAndLFSArriveAsOnDisk(t *testing.T) {

@@ -35,6 +35,8 @@ type checkout struct {
 	indexes      indexes
 	include      *inclusion
 	maxUntracked config.Size
+	// replaced is closed when rules is.
+	replaced chan struct{}
 
 	mu sync.Mutex
 	// named holds the left-out paths that the user has been told of.
@@ -47,7 +49,7 @@ func newCheckout(set *Set, repo *git.Repo, watch bool, cacheFile string) *checko
 		set: set, top: repo.Top, watch: watch,
 		tracker: set.pool.Open(tree.Options{Root: repo.Top, Format: repo.Format, CacheFile: cacheFile, Watch: watch}),
 		objects: &objectReader{repo: repo},
-		turn:    make(chan struct{}, 1), main: newRepository(repo, ""), named: map[string]bool{},
+		turn:    make(chan struct{}, 1), main: newRepository(repo, ""), replaced: make(chan struct{}), named: map[string]bool{},
 	}
 }
 
@@ -94,7 +96,7 @@ func (c *checkout) capture(ctx context.Context, ask request) (*Root, []string, e
 		return nil, nil, err
 	}
 	root := c.newRoot(view.Tree, view.Sources)
-	root.rules, root.view, root.EmptyDirs = c.rules, view, emptySubmodules(repos, view.Tree)
+	root.rules, root.replaced, root.view, root.EmptyDirs = c.rules, c.replaced, view, emptySubmodules(repos, view.Tree)
 	root.Repos = make([]*history.State, len(repos))
 	err = forEach(len(repos), func(i int) (err error) {
 		own, _ := view.Tree.Lookup(repos[i].path)
@@ -146,7 +148,8 @@ func (c *checkout) updateRules(ctx context.Context, repos []*repository, ask req
 	rules.Admit = func(sized *tree.Dir) error {
 		return checkLimits([]*Root{{Tree: sized, checkout: c, rules: rules}}, limit)
 	}
-	c.rules, c.indexes, c.maxUntracked = rules, all, limit
+	close(c.replaced)
+	c.rules, c.indexes, c.maxUntracked, c.replaced = rules, all, limit, make(chan struct{})
 	return nil
 }
 

@@ -62,9 +62,10 @@ type Root struct {
 	Repos []*history.State
 
 	checkout *checkout
-	// rules and view are zero for the capture of a commit.
-	rules *tree.Rules
-	view  tree.View
+	// rules, replaced and view are zero for the capture of a commit.
+	rules    *tree.Rules
+	replaced <-chan struct{}
+	view     tree.View
 	// stored reads a blob that is not to be taken from the working tree.
 	stored func(tree.Entry) (*Content, error)
 }

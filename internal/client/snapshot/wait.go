@@ -32,10 +32,15 @@ func (s *Set) WaitChange(ctx context.Context, spec Spec, since *Snapshot) (*Snap
 		}
 		// Scanning, or following a busy ignored file, takes at most a fifth of the time.
 		pause := 4 * time.Since(began)
-		if slices.ContainsFunc(now.Roots, func(r *Root) bool { return !r.view.Watched }) {
+		if !slices.ContainsFunc(now.Roots, (*Root).unwatched) {
+			for _, root := range now.Roots {
+				activity = append(activity, root.replaced)
+			}
+			awaitAny(ctx, activity)
+		}
+		if slices.ContainsFunc(now.Roots, (*Root).unwatched) {
 			pause = max(pause, minPoll)
 		} else {
-			awaitAny(ctx, activity)
 			pause = min(max(pause, calm), minPoll)
 		}
 		select {
@@ -43,6 +48,16 @@ func (s *Set) WaitChange(ctx context.Context, spec Spec, since *Snapshot) (*Snap
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
+	}
+}
+
+// unwatched reports whether a change could go unheard: under another caller's rules the tracker follows other files.
+func (r *Root) unwatched() bool {
+	select {
+	case <-r.replaced:
+		return true
+	default:
+		return !r.view.Watched
 	}
 }
 
