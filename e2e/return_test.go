@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/cortexkit/ck-motor/internal/testrig"
@@ -54,6 +55,15 @@ func TestReturnedFileSparesALocalEdit(t *testing.T) {
 	expectLocal(t, w, mine)
 }
 
+func TestAFileRemovedDuringItsJobComesBackOnlyByFetch(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Files: testrig.Files{"old.go": "untidy"}})
+	job := strings.TrimSpace(w.Motor("run", "--detach", "--return", ".", "--", "echo tidy >old.go").OK().Stdout)
+	w.Git("mv", "old.go", "new.go")
+	w.Motor("attach", job).OK().Says("old.go", "deleted here")
+	w.Motor("fetch", job).OK().Prints("old.go\n")
+}
+
 func TestReturningADirectoryOfSourcesSparesItsIgnoredFiles(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, world.Options{Files: testrig.Files{".gitignore": ".env\n*.xml\n/dist\n", "src/.env.example": "", "reports/.gitkeep": ""}})
@@ -65,6 +75,13 @@ func TestReturningADirectoryOfSourcesSparesItsIgnoredFiles(t *testing.T) {
 	}
 	mine["new.xml"] = "job\n"
 	expectLocal(t, w, mine)
+
+	// What motor brought is not the user's, until the user writes to it.
+	w.Run("echo again >new.xml", "--return", ".").OK()
+	expectLocal(t, w, testrig.Files{"new.xml": "again\n"})
+	testrig.Check(t, os.WriteFile(w.Path("new.xml"), []byte("mine"), 0o644))
+	w.Run("true", "--return", ".").OK().Says("new.xml")
+	expectLocal(t, w, testrig.Files{"new.xml": "mine"})
 
 	w.Run("touch reports/index.html", "--return", ".", "--return", "reports", "--return", "dist", "--return", "src/.e*").OK()
 	expectLocal(t, w, testrig.Files{".env": "mine", "src/.env": "job\n", "reports/a.xml": "job\n", "dist/app": "job\n"})

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,8 @@ type checkout struct {
 	gitDirs   []fs.FileInfo
 	format    tree.Format
 	submitted time.Time
+	// unasked is set when files come back by themselves, and not for a fetch.
+	unasked bool
 }
 
 // local is what is at a path now. The zero value is nothing.
@@ -122,19 +125,20 @@ func (c *checkout) judge(file wire.KeptFile) (here local, same bool, err error) 
 		err = obstacle("the job deleted it, and motor deletes nothing here")
 	case file.Lost != "":
 		err = obstacle(file.Lost)
-	case absent && file.WasMode != 0 && !file.Returned:
+	case absent && file.WasMode != 0 && (c.unasked || !file.Returned):
 		err = obstacle("it has been deleted here since the job was sent")
 	case absent, id == file.Was && here.mode() == file.WasMode:
 	case !file.Ignored || here.Changed >= c.submitted.UnixNano():
 		err = errEdited
-	case file.Swept:
+	case file.Swept && !marked(filepath.Join(c.root.Name(), file.Change.Path), id):
 		err = obstacle("git ignores it, so yours may be the only copy; to replace it, name it in --return")
 	}
 	return here, same, err
 }
 
 // write puts a file in the place of what judge found.
-func (c *checkout) write(file tree.Change, found local, content io.Reader) error {
+func (c *checkout) write(kept wire.KeptFile, found local, content io.Reader) error {
+	file := kept.Change
 	dir, name, err := c.parent(file.Path, true)
 	if err != nil {
 		return err
@@ -152,6 +156,9 @@ func (c *checkout) write(file tree.Change, found local, content io.Reader) error
 	}
 	if err == nil && sum.ID() != file.ID {
 		err = errDamaged
+	}
+	if err == nil && kept.Swept {
+		mark(filepath.Join(dir.Name(), draft), file.ID)
 	}
 	if err == nil {
 		var now local

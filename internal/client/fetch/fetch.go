@@ -59,7 +59,7 @@ func Receive(conn *wire.Conn, to Target) (Result, error) {
 		return result, err
 	}
 	defer root.Close()
-	c := &checkout{root: root, format: kept.Format, submitted: to.Submitted}
+	c := &checkout{root: root, format: kept.Format, submitted: to.Submitted, unasked: to.ReturnedOnly}
 	for _, dir := range to.GitDirs {
 		info, err := os.Stat(dir)
 		if err != nil {
@@ -79,7 +79,7 @@ func Receive(conn *wire.Conn, to Target) (Result, error) {
 		case err != nil:
 			result.Skipped = append(result.Skipped, Skipped{file.Change.Path, err.Error(), file.Change.Mode == 0})
 		case !same && ahead:
-			result.note(file.Change, c.write(file.Change, here, bytes.NewReader(content)))
+			result.note(file.Change, c.write(file, here, bytes.NewReader(content)))
 		case !same:
 			pick.Files, found = append(pick.Files, i), append(found, here)
 		case file.Change.Mode != 0:
@@ -92,7 +92,7 @@ func Receive(conn *wire.Conn, to Target) (Result, error) {
 	for n, i := range pick.Files {
 		file := kept.Files[i].Change
 		in := &body{conn: conn, left: file.Size}
-		err := c.write(file, found[n], in)
+		err := c.write(kept.Files[i], found[n], in)
 		if _, broken := io.Copy(io.Discard, in); broken != nil {
 			return result, fmt.Errorf("fetching %q: %w", file.Path, broken)
 		}
