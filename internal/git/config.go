@@ -38,12 +38,19 @@ func (r *Repo) Config(ctx context.Context) (*Config, error) {
 	if r.configSeen.Current() && r.config.source == source {
 		return r.config, nil
 	}
+	if source != r.trustedBy {
+		// Without safe.directory, git config would list the settings of no repository, and not fail.
+		if _, err := revParse(ctx, r.Top, "--git-dir"); err != nil {
+			return nil, err
+		}
+		r.trustedBy = source
+	}
 	var seen Stamps
 	for _, path := range []string{
 		filepath.Join(r.CommonDir, "config"), filepath.Join(r.Dir, "config.worktree"),
-		source.globalFile, source.expand("~/.gitconfig", ""), source.userFile("config"),
+		source.systemFile, source.globalFile, "~/.gitconfig", source.userFile("config"),
 	} {
-		seen.Add(path)
+		seen.Add(source.expand(path, r.Top))
 	}
 	out, err := Output(ctx, r.Top, "config", "--list", "--show-origin", "-z")
 	if err != nil {

@@ -16,7 +16,7 @@ type environment struct {
 
 // configSource is all of an environment that decides git's settings. Equal ones give equal settings.
 type configSource struct {
-	home, configHome, globalFile string
+	home, configHome, globalFile, systemFile string
 	// variables holds every GIT_CONFIG_ pair.
 	variables string
 }
@@ -43,18 +43,21 @@ func environmentOf(ctx context.Context) *environment {
 
 // newEnvironment leaves out the variables that would point git at another repository.
 func newEnvironment(pairs []string) *environment {
-	env := &environment{}
+	env := &environment{configSource: configSource{systemFile: "/etc/gitconfig"}}
 	for _, pair := range pairs {
 		switch name, value, _ := strings.Cut(pair, "="); {
 		case name == "HOME":
 			env.home = value
 		case name == "XDG_CONFIG_HOME":
 			env.configHome = value
-		case name == "GIT_CONFIG_GLOBAL":
-			env.globalFile = value
-			fallthrough
 		case strings.HasPrefix(name, "GIT_CONFIG_"):
 			env.variables += pair + "\x00"
+			switch name {
+			case "GIT_CONFIG_GLOBAL":
+				env.globalFile = value
+			case "GIT_CONFIG_SYSTEM":
+				env.systemFile = value
+			}
 		case name == "GIT_EXEC_PATH", name == "GIT_SSH", name == "GIT_SSH_COMMAND", name == "GIT_SSL_CAINFO":
 		case strings.HasPrefix(name, "GIT_"):
 			continue

@@ -1,10 +1,12 @@
 package git_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -43,12 +45,15 @@ func TestConfigFollowsEveryFile(t *testing.T) {
 	home := testrig.TempDir(t)
 	t.Setenv("HOME", home)
 	t.Setenv("XDG_CONFIG_HOME", "")
+	t.Setenv("GIT_CONFIG_SYSTEM", home+"/system")
+	t.Setenv("GIT_CONFIG_NOSYSTEM", "0")
 	repo := open(t, c.Dir)
 	for _, step := range []struct {
 		change func()
 		want   string
 	}{
 		{func() {}, home + "/.config/git/ignore"},
+		{func() { testrig.WriteFiles(t, home, testrig.Files{"system": "[core]excludesFile=/zero"}) }, "/zero"},
 		{func() {
 			testrig.WriteFiles(t, home, testrig.Files{".gitconfig": "[core]excludesFile=~/one\n[include]path=later"})
 		}, home + "/one"},
@@ -68,6 +73,25 @@ func TestConfigFollowsEveryFile(t *testing.T) {
 		if again, _ := repo.Config(t.Context()); again != config {
 			t.Error("unchanged settings gave another pointer")
 		}
+	}
+}
+
+func TestOneCallersTrustIsNotAnothers(t *testing.T) {
+	c := testrig.NewCheckout(t, nil)
+	// Git then treats every repository as another user's.
+	wrapper := testrig.TempDir(t)
+	program, err := exec.LookPath("git")
+	testrig.Check(t, err)
+	testrig.Check(t, testrig.WriteProgram(wrapper+"/git", []byte("#!/bin/sh\nGIT_TEST_ASSUME_DIFFERENT_OWNER=1 exec '"+program+"' \"$@\"\n")))
+	t.Setenv("PATH", wrapper)
+	testrig.WriteFiles(t, wrapper, testrig.Files{"trusting": "[safe]directory=*"})
+	caller := func(config string) context.Context {
+		return git.WithEnvironment(t.Context(), []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + config})
+	}
+	repo, err := git.Open(caller(wrapper+"/trusting"), c.Dir)
+	testrig.Check(t, err)
+	if _, err := repo.Config(caller(os.DevNull)); err == nil || !strings.Contains(err.Error(), "safe.directory") {
+		t.Errorf("the error is %v", err)
 	}
 }
 

@@ -30,6 +30,8 @@ type Repo struct {
 	mu         sync.Mutex
 	config     *Config
 	configSeen Stamps
+	// trustedBy is the last environment in which git accepted the repository.
+	trustedBy configSource
 
 	index, chosenIndex indexCache
 }
@@ -48,7 +50,7 @@ func Open(ctx context.Context, dir string) (*Repo, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Repo{}
+	r := &Repo{trustedBy: environmentOf(ctx).configSource}
 	for i, path := range []*string{&r.Top, &r.Dir, &r.CommonDir} {
 		if *path, err = filepath.EvalSymlinks(answers[i]); err != nil {
 			return nil, err
