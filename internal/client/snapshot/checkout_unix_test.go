@@ -174,6 +174,11 @@ func TestSubmodules(t *testing.T) {
 	f.Git("-C", "vendor/lib", "add", "-f", "b.tmp")
 	expect(libFiles+"vendor/lib/a.o vendor/lib/b.tmp vendor/lib/inner/c.tmp vendor/lib/inner/i vendor/lib/l", "vendor/lib vendor/lib/inner", "")
 
+	f.Git("-C", "vendor/lib", "config", "core.worktree", f.Path("vendor"))
+	f.expectFailure(f.Path("vendor/lib"), "after a move; run git submodule update")
+	f.Git("submodule", "update", "-q", "--init", "--recursive")
+	f.capture()
+
 	f.Git("submodule", "deinit", "-f", "vendor/lib")
 	expect(".gitignore .gitmodules", "", "vendor/lib")
 	f.Write(testrig.Files{"vendor/lib/.git": "gitdir: /nowhere"})

@@ -144,8 +144,11 @@ func (sub *submodule) update(ctx context.Context, set *Set, parent *repository) 
 		// git neither updates a submodule in this state nor clones into a directory that holds files.
 		return fmt.Errorf("the submodule %s is broken (%w); mend its .git, or move the directory away and run git submodule update --init", dir, err)
 	}
-	if repo.Top != dir { // its .git is no repository, or a link leads here
-		return nil
+	if repo.Top != dir {
+		if top, _ := os.Stat(repo.Top); os.SameFile(top, info) || repo.Top == parent.git.Top {
+			return nil // a link leads here, or its .git is no repository
+		}
+		return fmt.Errorf("git takes %s for the files of the submodule %s, as it does after a move; run git submodule update --init --recursive", repo.Top, dir)
 	}
 	if sub.open = previous; previous == nil || previous.git != repo {
 		sub.open = newRepository(repo, tree.Join(parent.path, sub.path))
