@@ -3,8 +3,10 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/cortexkit/ck-motor/internal/client/snapshot"
@@ -97,8 +99,11 @@ func TestWatch(t *testing.T) {
 	rests(3)
 	cliEqual(t, "the number of runs that state alone set off", strings.Count(call.Stderr(), ": state changed; running again"), 2)
 
+	// The edit falls between two services. A watch that came back before it would run for the returned stamp alone.
+	call.Signal(syscall.SIGSTOP)
 	w.Kill(world.Service)
 	w.Write(testrig.Files{"state": "12\n"})
+	call.Signal(syscall.SIGCONT)
 	rests(4)
 	call.Signal(os.Interrupt)
 	call.Wait().Expect(3).Prints("0\n10\n11\n12\n")
@@ -123,4 +128,28 @@ func TestWatchSaysWhyTheCheckoutCannotBeSentAndResumes(t *testing.T) {
 	ends(0, 2)
 	call.Signal(os.Interrupt)
 	call.Wait().OK().Prints("ran\nran\n").Says("snapshot_failed", w.Path("core"))
+}
+
+func TestWatchFollowsTheSiblingsThatEachRunSends(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{})
+	lib := testrig.NewCheckoutAt(t, filepath.Join(filepath.Dir(w.Dir), "lib"), testrig.Files{"l": "one\n"})
+	call := w.Launch(w.Command("run", "--watch", "--", "cat ../lib/l own 2>/dev/null"))
+	prints := func(text string) {
+		t.Helper()
+		testrig.Eventually(t, "a run that prints "+text, func() bool { return strings.Contains(call.Stdout(), text) })
+	}
+	testrig.Eventually(t, "the first run", func() bool { return strings.Contains(call.Stderr(), "watching for changes") })
+	w.Write(testrig.Files{".motor.jsonc": `{"siblings": ["../lib"]}`})
+	prints("one")
+	lib.Write(testrig.Files{"l": "two\n"})
+	prints("two")
+	w.Remove(".motor.jsonc")
+	testrig.Check(t, os.RemoveAll(lib.Dir))
+	for _, text := range []string{"three", "four"} {
+		w.Write(testrig.Files{"own": text})
+		prints(text)
+	}
+	call.Signal(os.Interrupt)
+	call.Wait()
 }

@@ -84,9 +84,10 @@ func (w *Watch) Close() error { return w.line.Close() }
 // A watcher is the service's end of a Watch.
 type watcher struct {
 	snapshots *snapshot.Set
-	spec      snapshot.Spec
-	own       []string
-	since     *snapshot.Snapshot
+	// locate says what a run would capture now, which an edit of the config can change.
+	locate func(context.Context) (snapshot.Spec, error)
+	own    []string
+	since  *snapshot.Snapshot
 	// broken is set while the last change was that the checkout cannot be captured.
 	broken bool
 
@@ -100,10 +101,11 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn, call watchCall, ask
 	for _, path := range call.Own {
 		w.own = append(w.own, canonicalAsFarAsItExists(path))
 	}
-	if w.spec, err = s.locate(ctx, &call.Request); err != nil {
-		return err
+	w.locate = func(ctx context.Context) (snapshot.Spec, error) {
+		req := call.Request
+		return s.locate(ctx, &req)
 	}
-	if w.since, err = w.snapshots.WaitChange(ctx, w.spec, nil); err != nil {
+	if w.since, err = w.waitChange(ctx, nil); err != nil {
 		return err
 	}
 	defer s.watchers.add(w)()
@@ -121,6 +123,14 @@ func (s *server) watch(ctx context.Context, conn *wire.Conn, call watchCall, ask
 	return ctx.Err()
 }
 
+func (w *watcher) waitChange(ctx context.Context, since *snapshot.Snapshot) (*snapshot.Snapshot, error) {
+	spec, err := w.locate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return w.snapshots.WaitChange(ctx, spec, since)
+}
+
 // next also returns when the checkout can no longer be captured, so that a run says why, and when it can again.
 func (w *watcher) next(ctx context.Context) (change Change) {
 	for failures := 0; change.Count == 0 && ctx.Err() == nil; {
@@ -128,7 +138,7 @@ func (w *watcher) next(ctx context.Context) (change Change) {
 		if w.broken || failures > 0 {
 			since = nil
 		}
-		now, err := w.snapshots.WaitChange(ctx, w.spec, since)
+		now, err := w.waitChange(ctx, since)
 		if err == nil {
 			w.settle(ctx, now)
 			change, err = w.look(ctx)
@@ -151,7 +161,7 @@ func (w *watcher) next(ctx context.Context) (change Change) {
 
 func (w *watcher) settle(ctx context.Context, now *snapshot.Snapshot) {
 	for began := time.Now(); time.Since(began) < longestBurst && sleep(ctx, quiet); {
-		later, err := w.snapshots.WaitChange(ctx, w.spec, nil)
+		later, err := w.waitChange(ctx, nil)
 		if err != nil || slices.Equal(trees(now), trees(later)) {
 			return
 		}
@@ -170,7 +180,7 @@ func trees(s *snapshot.Snapshot) (ids []tree.ID) {
 func (w *watcher) look(ctx context.Context) (Change, error) {
 	w.fetching.Lock()
 	defer w.fetching.Unlock()
-	now, err := w.snapshots.WaitChange(ctx, w.spec, nil)
+	now, err := w.waitChange(ctx, nil)
 	if err != nil {
 		return Change{}, err
 	}
@@ -180,14 +190,18 @@ func (w *watcher) look(ctx context.Context) (Change, error) {
 }
 
 func (w *watcher) compare(now *snapshot.Snapshot) (change Change) {
-	for i, root := range now.Roots {
-		for file := range tree.Diff(w.since.Roots[i].Tree, root.Tree) {
+	for _, root := range now.Roots {
+		var before *tree.Dir
+		if i := slices.IndexFunc(w.since.Roots, func(r *snapshot.Root) bool { return r.Path == root.Path }); i >= 0 {
+			before = w.since.Roots[i].Tree
+		}
+		for file := range tree.Diff(before, root.Tree) {
 			path := filepath.Join(root.Path, file.Path)
 			if slices.Contains(w.own, path) || w.asBroughtBack(path, file) {
 				continue
 			}
 			if change.Count++; change.First == "" {
-				change.First, _ = filepath.Rel(w.spec.Cwd, path)
+				change.First, _ = filepath.Rel(now.Cwd, path)
 			}
 		}
 	}
