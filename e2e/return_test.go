@@ -64,6 +64,19 @@ func TestAFileRemovedDuringItsJobComesBackOnlyByFetch(t *testing.T) {
 	w.Motor("fetch", job).OK().Prints("old.go\n")
 }
 
+func TestOfOverlappingJobsTheLaterOnesFileStays(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Files: testrig.Files{".gitignore": "*.log\n"}})
+	var jobs []string
+	for _, text := range []string{"first", "second"} {
+		jobs = append(jobs, strings.TrimSpace(w.Motor("run", "--detach", "--return", "t.log", "--", "echo "+text+" >t.log").OK().Stdout))
+	}
+	for _, job := range append(jobs, jobs[0]) {
+		w.Motor("attach", job).OK()
+	}
+	expectLocal(t, w, testrig.Files{"t.log": "second\n"})
+}
+
 func TestReturningADirectoryOfSourcesSparesItsIgnoredFiles(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, world.Options{Files: testrig.Files{".gitignore": ".env\n*.xml\n/dist\n", "src/.env.example": "", "reports/.gitkeep": ""}})

@@ -33,6 +33,13 @@ type checkout struct {
 	unasked bool
 }
 
+// mark is left on an ignored file that came back. While the file has that ID it is a job's, and not the user's.
+type mark struct {
+	ID tree.ID
+	// Submitted is when that job was sent, in Unix nanoseconds.
+	Submitted int64
+}
+
 // local is what is at a path now. The zero value is nothing.
 type local struct{ disk.Stat }
 
@@ -128,12 +135,25 @@ func (c *checkout) judge(file wire.KeptFile) (here local, same bool, err error) 
 	case absent && file.WasMode != 0 && (c.unasked || !file.Returned):
 		err = obstacle("it has been deleted here since the job was sent")
 	case absent, id == file.Was && here.mode() == file.WasMode:
-	case !file.Ignored || here.Changed >= c.submitted.UnixNano():
+	case file.Ignored:
+		err = c.judgeIgnored(file, here, id)
+	default:
 		err = errEdited
-	case file.Swept && !marked(filepath.Join(c.root.Name(), file.Change.Path), id):
-		err = obstacle("git ignores it, so yours may be the only copy; to replace it, name it in --return")
 	}
 	return here, same, err
+}
+
+// judgeIgnored says why a file that the job never saw may not be replaced.
+func (c *checkout) judgeIgnored(file wire.KeptFile, here local, id tree.ID) error {
+	left := readMark(filepath.Join(c.root.Name(), file.Change.Path))
+	switch ours := left.ID == id; {
+	case ours && left.Submitted <= c.submitted.UnixNano():
+	case here.Changed >= c.submitted.UnixNano():
+		return errEdited
+	case file.Swept && !ours:
+		return obstacle("git ignores it, so yours may be the only copy; to replace it, name it in --return")
+	}
+	return nil
 }
 
 // write puts a file in the place of what judge found.
@@ -157,8 +177,8 @@ func (c *checkout) write(kept wire.KeptFile, found local, content io.Reader) err
 	if err == nil && sum.ID() != file.ID {
 		err = errDamaged
 	}
-	if err == nil && kept.Swept {
-		mark(filepath.Join(dir.Name(), draft), file.ID)
+	if err == nil && kept.Ignored {
+		mark{file.ID, c.submitted.UnixNano()}.write(filepath.Join(dir.Name(), draft))
 	}
 	if err == nil {
 		var now local

@@ -3,21 +3,24 @@
 package fetch
 
 import (
-	"golang.org/x/sys/unix"
+	"encoding/binary"
 
-	"github.com/cortexkit/ck-motor/internal/tree"
+	"golang.org/x/sys/unix"
 )
 
-// markName is the extended attribute that holds the ID with which a file came back.
+// markName is the extended attribute that holds a mark.
 const markName = "user.ck-motor.returned"
 
-// mark notes that a file is a job's and not the user's, for as long as it has that ID.
-func mark(path string, id tree.ID) {
-	_ = unix.Lsetxattr(path, markName, id[:], 0) // without it, the file is spared as the user's
+func (m mark) write(path string) {
+	data, _ := binary.Append(nil, binary.BigEndian, m) // It has a fixed size.
+	_ = unix.Lsetxattr(path, markName, data, 0)        // Without it, the file is spared as the user's.
 }
 
-func marked(path string, id tree.ID) bool {
-	var noted tree.ID
-	_, err := unix.Lgetxattr(path, markName, noted[:])
-	return err == nil && noted == id
+// readMark returns the zero mark for a file that has none.
+func readMark(path string) (m mark) {
+	data := make([]byte, binary.Size(m))
+	if _, err := unix.Lgetxattr(path, markName, data); err == nil {
+		_, _ = binary.Decode(data, binary.BigEndian, &m)
+	}
+	return m
 }

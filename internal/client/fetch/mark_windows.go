@@ -1,9 +1,7 @@
 package fetch
 
-import "github.com/cortexkit/ck-motor/internal/tree"
-
 // No client runs on Windows.
 
-func mark(string, tree.ID) {}
+func (mark) write(string) {}
 
-func marked(string, tree.ID) bool { return false }
+func readMark(string) mark { return mark{} }
