@@ -100,6 +100,11 @@ func TestMCP(t *testing.T) {
 		cliEqual(t, "the returned file", w.Read("back"), "b\n")
 		cliContains(t, a.call("fetch", cliArgs{"job_id": reply.JobID}, false), `"written":["made"]`)
 		cliEqual(t, "the fetched file", w.Read("made"), "a\n")
+		w.Remove("back")
+		a.job("attach", cliArgs{"job_id": reply.JobID})
+		if _, err := os.Stat(w.Path("back")); err == nil {
+			t.Error("reading the output again brought a file back again")
+		}
 
 		cliContains(t, a.call("run", cliArgs{"command": "true", "cwd": testrig.TempDir(t)}, true), "exit_status=200", "refused before start")
 		cliContains(t, a.call("run", cliArgs{"command": " "}, true), "command must be")

@@ -53,8 +53,14 @@ func (s *server) fetch(ctx context.Context, in jobInput) (fetchReply, error) {
 
 // collect brings back what a job that has just been seen to end was asked to return.
 func (r *reader) collect(ctx context.Context, d door.Door, reply *jobReply) {
-	if local, ok := d.(*service.Door); ok && r.result != nil && r.result.Returned > 0 {
-		fetched, _ := local.Fetch(ctx, r.job, true) // The failure is in the result.
+	r.mu.Lock()
+	done := r.collected[r.job.JobID]
+	r.mu.Unlock()
+	if local, ok := d.(*service.Door); ok && !done && r.result != nil && r.result.Returned > 0 {
+		fetched, err := local.Fetch(ctx, r.job, true) // The failure is in the result too.
 		reply.Returned = new(bounded(fetched))
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.collected[r.job.JobID] = err == nil
 	}
 }

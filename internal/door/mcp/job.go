@@ -142,8 +142,8 @@ func (r *reader) emit(e client.Event) error {
 		r.remember(e.Submitting.Ticket.JobID, e.Submitting.Secret)
 		r.job.Ticket = e.Submitting.Ticket
 	case e.Accepted != nil:
-		// A job joins the queue before its acceptance is durable, so word of that may come first.
-		if r.waiting.Phase != wire.PhaseQueue {
+		// A job joins the queue or begins its setup before its acceptance is durable, so word of that may come first.
+		if r.waiting.Phase != wire.PhaseQueue && r.waiting.Phase != wire.PhaseSetup {
 			r.waiting = wire.Notice{}
 		}
 		r.safe()

@@ -39,11 +39,13 @@ type server struct {
 	mu sync.Mutex
 	// secrets holds the secrets of jobs that went through the daemon. They are never shown to the agent.
 	secrets map[string]string
+	// collected holds the jobs whose files have come back, which reading more of their output must not write again.
+	collected map[string]bool
 }
 
 // Serve answers one client on stdin and stdout until it leaves. Its jobs go on.
 func Serve(doors Doors, version string) error {
-	s := &server{doors: doors, secrets: map[string]string{}}
+	s := &server{doors: doors, secrets: map[string]string{}, collected: map[string]bool{}}
 	tools := sdk.NewServer(&sdk.Implementation{Name: "ck-motor", Version: version}, &sdk.ServerOptions{Instructions: instructions})
 	sdk.AddTool(tools, &sdk.Tool{
 		Name: "run",

@@ -59,8 +59,8 @@ func (in runInput) request() (client.Request, error) {
 	}
 	if in.Memory != "" {
 		size, err := config.ParseSize(in.Memory)
-		if err != nil {
-			return client.Request{}, fmt.Errorf("memory: %w", err)
+		if err != nil || size < config.MiB {
+			return client.Request{}, errors.New("memory must be a size of at least 1M, such as 512M or 4G")
 		}
 		job.Memory = uint64(size)
 	}
