@@ -78,6 +78,9 @@ func TestNewWorktreeStartsWarmAndBuildsWhatAColdOneWould(t *testing.T) {
 	builds(second, "", false)
 	builds(first, "RUSTFLAGS=--cfg=other ", true)
 	first.Run("cargo clean && test ! -e target").OK()
+	configured := w.Worktree("configured")
+	configured.Write(testrig.Files{".cargo/config.toml": "[env]\nMODE = \"other\"\n"})
+	w.In(configured.Dir).Run("test ! -e target").OK()
 
 	// A later seed builds on the last, and leaves a workspace with the one it took.
 	w.Write(testrig.Files{"README": "next"})

@@ -342,7 +342,7 @@ func TestShelvesGoWhenIdleOrExpiredAndFillsAreNotRepeated(t *testing.T) {
 			}
 			draft := filepath.Join(fill.r.dir, "draft")
 			testrig.WriteFiles(t, draft, testrig.Files{"ccache/x": commit})
-			fill.End(fill.publish(draft, c.currentSeed(repository), nil), false)
+			fill.End(fill.publish(draft, c.currentSeed(repository), nil, nil), false)
 			return c.currentSeed(repository)
 		}
 		first, second, third := publish("1"), publish("2"), publish("3")

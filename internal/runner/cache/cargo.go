@@ -1,10 +1,13 @@
 package cache
 
 import (
+	"bytes"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -153,4 +156,22 @@ func thirdPartyCrates(units []unit, root Root) (map[string]bool, error) {
 		names[c.Name] = !slices.ContainsFunc(crates, func(other crate) bool { return other.Name == c.Name && other.Source == "" })
 	}
 	return names, nil
+}
+
+// cargoConfigFile, in a seed, holds the cargoConfig of the tip. Cargo does not notice every change of its config: a
+// build script may have read a variable that it sets.
+const cargoConfigFile = "cargo-config"
+
+func cargoConfig(top *tree.Dir) (ids []byte) {
+	for _, name := range find(top, "config", "config.toml") {
+		if entry, _ := top.Lookup(name); path.Base(path.Dir(name)) == ".cargo" {
+			ids = fmt.Appendf(ids, "%q %x\n", name, entry.ID)
+		}
+	}
+	return ids
+}
+
+func sameCargoConfig(seed string, top *tree.Dir) bool {
+	noted, err := os.ReadFile(filepath.Join(seed, cargoConfigFile))
+	return err == nil && bytes.Equal(noted, cargoConfig(top))
 }

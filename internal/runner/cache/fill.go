@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cortexkit/ck-motor/internal/config"
+	"github.com/cortexkit/ck-motor/internal/durable"
 	"github.com/cortexkit/ck-motor/internal/fault"
 	"github.com/cortexkit/ck-motor/internal/runner/sandbox"
 	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
@@ -104,7 +105,7 @@ func (f *Fill) Build(ctx context.Context, w Workspace) error {
 	if release, ok := f.c.hold(previous, false); ok {
 		defer release()
 	}
-	if err := f.startDraft(ctx, draft, previous); err != nil {
+	if err := f.startDraft(ctx, draft, previous, w.Roots[0].Tree); err != nil {
 		return err
 	}
 
@@ -123,7 +124,7 @@ func (f *Fill) Build(ctx context.Context, w Workspace) error {
 		}
 		return err
 	}
-	return f.publish(draft, previous, crates)
+	return f.publish(draft, previous, crates, w.Roots[0].Tree)
 }
 
 // warmScript is the tip's own command, or else each unit's default, of which
@@ -147,12 +148,12 @@ func (e *equipping) warmScript() (string, error) {
 
 // startDraft makes the draft a copy of the previous seed, or empty, unless an
 // interrupted fill has left one.
-func (f *Fill) startDraft(ctx context.Context, draft, previous string) error {
+func (f *Fill) startDraft(ctx context.Context, draft, previous string, top *tree.Dir) error {
 	if exists(draft) {
 		return nil
 	}
 	now := fault.Now()
-	if !exists(previous) || now.Sub(f.r.Cold) > lineage {
+	if !exists(previous) || !sameCargoConfig(previous, top) || now.Sub(f.r.Cold) > lineage {
 		return errors.Join(f.c.update(f.r, func(r *repository) { r.Cold = now }), os.Mkdir(draft, 0o755))
 	}
 	dir, remove := f.c.scratch()
@@ -172,8 +173,11 @@ func (f *Fill) startDraft(ctx context.Context, draft, previous string) error {
 
 // publish makes the draft the repository's seed, at one stroke. From then on
 // nothing writes to it.
-func (f *Fill) publish(draft, previous string, crates map[string]bool) error {
+func (f *Fill) publish(draft, previous string, crates map[string]bool, top *tree.Dir) error {
 	if err := errors.Join(f.c.trim(draft, f.r.Root, crates), fault.At("seed:before")); err != nil {
+		return err
+	}
+	if err := durable.WriteFile(filepath.Join(draft, cargoConfigFile), cargoConfig(top)); err != nil {
 		return err
 	}
 	shareFiles(draft, previous)

@@ -76,9 +76,10 @@ func (e *equipping) takeSeed(dir string) {
 		}
 	}
 	var targets []string
+	hasTarget := exists(filepath.Join(dir, cargoTarget)) && sameCargoConfig(dir, e.Roots[0].Tree)
 	for _, u := range e.units {
 		target := filepath.Join(e.Roots[0].Dir, u.path, cargoTarget)
-		if u.tool == "cargo" && !u.isVendored && exists(filepath.Join(dir, cargoTarget)) && !exists(target) {
+		if u.tool == "cargo" && !u.isVendored && hasTarget && !exists(target) {
 			targets = append(targets, target)
 		}
 	}
