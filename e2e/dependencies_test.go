@@ -240,6 +240,16 @@ func TestNpmDependencies(t *testing.T) {
 	w.Run("test -e node_modules/mark && rm -r node_modules").OK()
 	quiet(t, w.Run(check).OK()).Prints("from the registry\n1\n")
 
+	// Whatever else may have changed node_modules is undone: another branch's setup, a job that changes the lock, and, on request, any job.
+	const undone = "test ! -e node_modules/mark"
+	w.Write(testrig.Files{".motor.jsonc": `{"setup": "touch node_modules/mark"}`})
+	w.Run(undone).Expect(1)
+	w.Remove(".motor.jsonc")
+	w.Run(undone + " && touch node_modules/mark && echo >>package-lock.json").OK()
+	w.Run(undone + " && touch node_modules/mark").OK()
+	w.Motor("prepare").OK().Says("the workspace is ready")
+	w.Run(undone).OK()
+
 	w.Write(testrig.Files{"package-lock.json": lock(`,"node_modules/fromgit":{"version":"1.0.0","resolved":"git+` + trap + `/x.git#0123","optional":true}`)})
 	w.Run("true").OK().Says("are not fetched", "fromgit")
 }

@@ -201,5 +201,6 @@ func (x *execution) reportChanges(finished *wire.Finished) error {
 		return err
 	}
 	report.Into(finished)
+	x.r.cache.Changed(x.workspace.Home(), report.Changes)
 	return nil
 }

@@ -32,7 +32,7 @@ type Workspace struct {
 	// Fresh says that the checkout's directory is new, and so holds nothing that a setup made.
 	Fresh bool
 	// Insist tries again at once whatever failed lately. In a workspace that has its
-	// packages already, it fetches what they lack and discards its changes to them.
+	// packages already, it fetches what they lack, discards its changes to them, and runs the setup.
 	Insist bool
 	// Notify tells the caller of a slow step, or of one that failed.
 	Notify func(wire.Notice)
@@ -152,16 +152,18 @@ func (e *equipping) remark(format string, args ...any) {
 	e.Notify(wire.Notice{Text: fmt.Sprintf(format, args...)})
 }
 
-func (e *equipping) save() {
-	data, err := json.Marshal(e.has)
+func (e *equipping) save() { e.saveEquipment(e.Spec.Home, e.has) }
+
+func (c *Cache) saveEquipment(home string, has equipment) {
+	data, err := json.Marshal(has)
 	if err == nil {
-		err = os.MkdirAll(e.Spec.Home, 0o700)
+		err = os.MkdirAll(home, 0o700)
 	}
 	if err == nil {
-		err = durable.WriteFile(equipmentFile(e.Spec.Home), data)
+		err = durable.WriteFile(equipmentFile(home), data)
 	}
 	if err != nil {
-		e.log.Error("cannot record what a workspace was given", "error", err)
+		c.log.Error("cannot record what a workspace was given", "error", err)
 	}
 }
 

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/cortexkit/ck-motor/internal/config"
 	"github.com/cortexkit/ck-motor/internal/runner/supervisor"
+	"github.com/cortexkit/ck-motor/internal/tree"
 	"github.com/cortexkit/ck-motor/internal/wire"
 )
 
@@ -41,15 +43,14 @@ func (e *equipping) setUp(ctx context.Context) {
 func (e *equipping) runSetup(ctx context.Context, name, dir, script string, want setupDone) {
 	root := e.Roots[0]
 	isThere := func(made string) bool { return made == "" || exists(filepath.Join(root.Dir, made)) }
-	if done := e.has.Setups[name]; done.Key == want.Key && isThere(done.Made) || ctx.Err() != nil {
+	if done := e.has.Setups[name]; done.Key == want.Key && isThere(done.Made) && !e.Insist || ctx.Err() != nil {
 		return
 	}
 	// Any edit may be the one that mends a setup, so only an unchanged tree waits.
 	err := e.attempt(ctx, digest(e.Spec.Home, name, want.Key, string(root.Tree.ID[:])), e.Insist, func() error {
 		e.Notify(wire.Notice{Phase: wire.PhaseSetup, Text: "running the setup for " + name})
-		if _, was := e.has.Setups[name]; was {
-			// An install that is cut short leaves neither the old nor the new.
-			delete(e.has.Setups, name)
+		// An install that is cut short leaves neither the old nor the new, and any may undo that of another branch's setup.
+		if e.has.forget(func(other string) bool { return other == name || !e.survey.hasSetup(other) }) {
 			e.save()
 		}
 		e.lease.RanSetup = true
@@ -64,5 +65,35 @@ func (e *equipping) runSetup(ctx context.Context, name, dir, script string, want
 		e.save()
 	case ctx.Err() == nil && (name == config.ProjectFile || !lacksTool(err)):
 		e.remark("the setup for %s failed, and the job runs without it: %v", name, err)
+	}
+}
+
+func (s *survey) hasSetup(name string) bool {
+	if s.project.Setup.Script != "" {
+		return name == config.ProjectFile
+	}
+	return slices.ContainsFunc(s.units, func(u unit) bool { return u.String() == name })
+}
+
+// forget makes setups due again, and reports whether there were any.
+func (has *equipment) forget(picks func(name string) bool) bool {
+	before := len(has.Setups)
+	maps.DeleteFunc(has.Setups, func(name string, _ setupDone) bool { return picks(name) })
+	return len(has.Setups) < before
+}
+
+// Changed is told the paths that a job changed in the workspace with this home. A lock file among them will be put
+// back, but not what the job installed by it, so its setup is due again.
+func (c *Cache) Changed(home string, paths []string) {
+	locks := slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
+		_, name := tree.Split(path)
+		return !isLock(name)
+	})
+	if len(locks) == 0 {
+		return
+	}
+	has := readEquipment(home)
+	if has.forget(func(name string) bool { return name == config.ProjectFile || slices.Contains(locks, name) }) {
+		c.saveEquipment(home, has)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,7 +58,7 @@ func (c *Cache) scratch() (dir string, remove func()) {
 }
 
 // run runs one script in a sandbox to its end. The error of one that failed
-// holds the last of its output. The end of ctx stops it.
+// holds some of its output. The end of ctx stops it.
 func (c *Cache) run(ctx context.Context, spec sandbox.Spec, cmd supervisor.Command) error {
 	var remove func()
 	cmd.JobDir, remove = c.scratch()
@@ -81,36 +82,40 @@ func (c *Cache) run(ctx context.Context, spec sandbox.Spec, cmd supervisor.Comma
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case result.Killed == contract.KilledDeadline:
-		return fmt.Errorf("it was stopped after %v%s", cmd.Timeout, lastOutput(ctx, cmd.JobDir))
+		return fmt.Errorf("it was stopped after %v%s", cmd.Timeout, excerpt(ctx, cmd.JobDir))
 	case result.Outcome == contract.Outcome{Type: contract.Exit}:
 		return nil
 	default:
-		return failedStep{result.Outcome, lastOutput(ctx, cmd.JobDir)}
+		return failedStep{result.Outcome, excerpt(ctx, cmd.JobDir)}
 	}
 }
 
-// lastOutput returns the last lines of a step's output, each indented on a line of its own.
-func lastOutput(ctx context.Context, jobDir string) string {
-	const kept = 1500
+// excerpt returns the first and last lines of a step's output, each indented on a line of its own.
+func excerpt(ctx context.Context, jobDir string) string {
+	const first, last = 750, 1500
 	reader := joblog.Open(jobDir, 1)
 	defer reader.Close()
-	var text []byte
+	var kept []byte
 	cut := false
 	for {
 		chunk, err := reader.Next(ctx)
 		if err != nil {
 			break
 		}
-		if text = append(text, chunk.Bytes...); len(text) > kept {
-			text, cut = text[len(text)-kept:], true
+		if kept = append(kept, chunk.Bytes...); len(kept) > first+last {
+			kept, cut = slices.Delete(kept, first, len(kept)-last), true
 		}
 	}
+	text := string(kept)
+	if cut { // A part of a line could show a password without the URL that marks it.
+		_, tail, _ := strings.Cut(text[first:], "\n")
+		text = text[:strings.LastIndexByte(text[:first], '\n')+1] + "...\n" + tail
+	}
 	var lines strings.Builder
-	for line := range strings.Lines(strings.ToValidUTF8(string(text), "")) {
-		if line = strings.TrimSpace(line); line != "" && !cut {
+	for line := range strings.Lines(strings.ToValidUTF8(text, "")) {
+		if line = strings.TrimSpace(line); line != "" {
 			lines.WriteString("\n  " + withoutPasswords(line))
 		}
-		cut = false
 	}
 	return lines.String()
 }

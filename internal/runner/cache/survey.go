@@ -87,10 +87,10 @@ type survey struct {
 // isLock knows lock files by their customary names.
 func isLock(name string) bool {
 	switch name {
-	case "go.sum", "package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "bun.lockb", "requirements.txt":
+	case "go.sum", "package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "bun.lockb":
 		return true
 	}
-	return strings.HasSuffix(name, ".lock")
+	return strings.HasSuffix(name, ".lock") || strings.HasPrefix(name, "requirements") && strings.HasSuffix(name, ".txt")
 }
 
 // affects reports whether a change to the file at path can change a survey.
