@@ -52,6 +52,9 @@ func TestSetup(t *testing.T) {
 		ran(1)
 		w.Write(testrig.Files{"deep/Gemfile.lock": "2"})
 		ran(2)
+		w.Run("echo 3 >deep/Gemfile.lock").OK()
+		ran(3)
+		ran(3)
 	})
 }
 
@@ -62,6 +65,14 @@ func TestSetupThatFails(t *testing.T) {
 			w.Run("echo ran").OK().Prints("ran\n").Says("the setup for .motor.jsonc failed", "exit 96", "out of cheese")
 		}
 	})
+}
+
+func TestASetupsFailureIsToldLaterToo(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, world.Options{Files: testrig.Files{".motor.jsonc": `{"setup": "echo the cause; seq 5000; echo the end; false"}`}})
+	job := w.Run("true").OK().JobID()
+	w.Motor("attach", job).OK().Says("the setup for .motor.jsonc failed", "the cause", "the end")
+	w.Motor("prepare").OK().Says("the cause", "prepared, but for the above")
 }
 
 func TestSetupThatHangs(t *testing.T) {

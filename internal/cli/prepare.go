@@ -18,7 +18,7 @@ func (a *app) prepareCommand() *cobra.Command {
 		Use:   "prepare [options]",
 		Short: "Warm this checkout's workspace ahead of its first run",
 		Long: `Do everything that a run does before its command starts: install the runner, send the checkout
-and its history, and fetch its dependencies.`,
+and its history, fetch its dependencies, and run its setup, even if that has run before.`,
 		Example: "  git worktree add ../task && ck-motor prepare --cwd ../task",
 		Args:    noArgs,
 	}
@@ -43,6 +43,7 @@ func (a *app) prepare(ctx context.Context, req client.Request) error {
 	began := time.Now()
 	req.Job.Prepare = true
 	end := endf(exitRefused, "the runner gave no answer")
+	verdict := "the workspace is ready"
 	done := a.console.await("starting")
 	err := serviceDoor().Run(ctx, req, client.Listener{Patience: door.Patience, Emit: func(e client.Event) error {
 		switch {
@@ -54,6 +55,9 @@ func (a *app) prepare(ctx context.Context, req client.Request) error {
 			for _, note := range e.Result.Notes {
 				a.console.warn(note)
 			}
+			if len(e.Result.Remarks) > 0 {
+				verdict = "the workspace is prepared, but for the above"
+			}
 			end = endingOf(e.Result.Terminal)
 		}
 		return nil
@@ -63,7 +67,7 @@ func (a *app) prepare(ctx context.Context, req client.Request) error {
 		return err
 	}
 	if end.status == 0 {
-		a.console.say(fmt.Sprintf("the workspace is ready (%s)", roughly(time.Since(began))))
+		a.console.say(fmt.Sprintf("%s (%s)", verdict, roughly(time.Since(began))))
 	}
 	return end
 }

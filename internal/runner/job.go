@@ -57,7 +57,11 @@ func newJob(life context.Context, submit wire.Submit, record ledger.Record) *job
 
 // endedJob is a job that is over, as the ledger has it.
 func endedJob(record ledger.Record) *job {
-	return &job{submit: wire.Submit{JobID: record.JobID}, abort: func(error) {}, now: progress{Record: record}}
+	j := &job{submit: wire.Submit{JobID: record.JobID}, abort: func(error) {}, now: progress{Record: record}}
+	if record.Finished != nil {
+		j.now.remarks = record.Finished.Remarks
+	}
+	return j
 }
 
 func (j *job) progress() progress {

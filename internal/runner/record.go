@@ -36,6 +36,9 @@ func (r *Runner) end(j *job, record ledger.Record, finished wire.Finished) {
 		turn, _ := ticket.State()
 		terminal.QueueWaitMS = uint64(turn.Waited.Milliseconds())
 	}
+	const maxRemarks = 10
+	remarks := j.progress().remarks
+	finished.Remarks = remarks[:min(len(remarks), maxRemarks)]
 	record = conclude(record, finished)
 	var err error
 	if j.recorded() {

@@ -168,6 +168,8 @@ type Finished struct {
 	Kept     int `cbor:"4,keyasint,omitempty"`
 	// Setup is the time that the runner spent on the workspace, dependencies and sandbox.
 	Setup time.Duration `cbor:"5,keyasint,omitempty"`
+	// Remarks are the first of those that came as a Notice before the start. The runner repeats them to a later attach.
+	Remarks []string `cbor:"6,keyasint,omitempty"`
 }
 
 // Input is a piece of a job's stdin, at an offset in it so that a piece sent again is not read twice.
