@@ -89,9 +89,12 @@ func TestReturningADirectoryOfSourcesSparesItsIgnoredFiles(t *testing.T) {
 	mine["new.xml"] = "job\n"
 	expectLocal(t, w, mine)
 
-	// What motor brought is not the user's, until the user writes to it.
+	// What motor brought is not the user's, until the user moves it or writes to it.
 	w.Run("echo again >new.xml", "--return", ".").OK()
 	expectLocal(t, w, testrig.Files{"new.xml": "again\n"})
+	testrig.Check(t, os.Rename(w.Path("new.xml"), w.Path("kept.xml")))
+	w.Run("echo job >kept.xml", "--return", ".").OK()
+	expectLocal(t, w, testrig.Files{"kept.xml": "again\n"})
 	testrig.Check(t, os.WriteFile(w.Path("new.xml"), []byte("mine"), 0o644))
 	w.Run("true", "--return", ".").OK().Says("new.xml")
 	expectLocal(t, w, testrig.Files{"new.xml": "mine"})

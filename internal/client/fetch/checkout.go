@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -33,9 +34,10 @@ type checkout struct {
 	unasked bool
 }
 
-// mark is left on an ignored file that came back. While the file has that ID it is a job's, and not the user's.
+// mark is left on an ignored file that came back. While the file has that ID and path it is a job's, and not the user's.
 type mark struct {
-	ID tree.ID
+	ID   tree.ID
+	Path [sha256.Size]byte
 	// Submitted is when that job was sent, in Unix nanoseconds.
 	Submitted int64
 }
@@ -146,7 +148,7 @@ func (c *checkout) judge(file wire.KeptFile) (here local, same bool, err error) 
 // judgeIgnored says why a file that the job never saw may not be replaced.
 func (c *checkout) judgeIgnored(file wire.KeptFile, here local, id tree.ID) error {
 	left := readMark(filepath.Join(c.root.Name(), file.Change.Path))
-	switch ours := left.ID == id; {
+	switch ours := left.ID == id && left.Path == sha256.Sum256([]byte(file.Change.Path)); {
 	case ours && left.Submitted <= c.submitted.UnixNano():
 	case here.Changed >= c.submitted.UnixNano():
 		return errEdited
@@ -178,7 +180,7 @@ func (c *checkout) write(kept wire.KeptFile, found local, content io.Reader) err
 		err = errDamaged
 	}
 	if err == nil && kept.Ignored {
-		mark{file.ID, c.submitted.UnixNano()}.write(filepath.Join(dir.Name(), draft))
+		mark{file.ID, sha256.Sum256([]byte(file.Path)), c.submitted.UnixNano()}.write(filepath.Join(dir.Name(), draft))
 	}
 	if err == nil {
 		var now local
