@@ -365,6 +365,20 @@ func TestShelvesGoWhenIdleOrExpiredAndFillsAreNotRepeated(t *testing.T) {
 	})
 }
 
+func TestADraftIsResumedOnlyUnderItsCargoConfig(t *testing.T) {
+	fill := bare(t, testrig.TempDir(t)).BeginFill(Repository{"client", "/r"}, "1")
+	draft := filepath.Join(fill.r.dir, "draft")
+	configured, err := tree.Patch(tree.SHA1, nil, []tree.Change{{Path: ".cargo/config.toml", Mode: tree.File, ID: tree.ID{1}}})
+	testrig.Check(t, err)
+	for i, top := range []*tree.Dir{nil, nil, configured, configured} {
+		testrig.Check(t, fill.startDraft(t.Context(), draft, fill.r.seed(), top))
+		if resumed := exists(filepath.Join(draft, "built")); resumed != (i%2 == 1) {
+			t.Errorf("fill %d: resumed is %v", i, resumed)
+		}
+		testrig.WriteFiles(t, draft, testrig.Files{"built": ""})
+	}
+}
+
 func TestToolsWordsLoseTheirPasswords(t *testing.T) {
 	if got := withoutPasswords("GET https://me:p@ss@host/a@1 and http://token@b:8 failed"); got != "GET https://host/a@1 and http://b:8 failed" {
 		t.Error(got)

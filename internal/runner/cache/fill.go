@@ -147,8 +147,14 @@ func (e *equipping) warmScript() (string, error) {
 }
 
 // startDraft makes the draft a copy of the previous seed, or empty, unless an
-// interrupted fill has left one.
+// interrupted fill has left one. Neither may come of another Cargo config.
 func (f *Fill) startDraft(ctx context.Context, draft, previous string, top *tree.Dir) error {
+	if config := digest(string(cargoConfig(top))); config != f.r.DraftConfig {
+		f.c.remove(draft)
+		if err := f.c.update(f.r, func(r *repository) { r.DraftConfig = config }); err != nil {
+			return err
+		}
+	}
 	if exists(draft) {
 		return nil
 	}

@@ -43,6 +43,8 @@ type repository struct {
 	Published time.Time `json:"published"`
 	// Cold is when a fill last began from nothing.
 	Cold time.Time `json:"cold"`
+	// DraftConfig is a digest of the cargoConfig under which the last draft was begun.
+	DraftConfig string `json:"draft_config"`
 	// Tried is the commit of the last fill to end. Result is empty if that had nothing to do.
 	Tried   string    `json:"tried"`
 	TriedAt time.Time `json:"tried_at"`
