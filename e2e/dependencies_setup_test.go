@@ -54,6 +54,7 @@ func TestSetup(t *testing.T) {
 		ran(2)
 		w.Run("echo 3 >deep/Gemfile.lock").OK()
 		ran(3)
+		w.Run("echo 1 >Cargo.lock").OK()
 		ran(3)
 	})
 }

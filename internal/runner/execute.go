@@ -201,6 +201,6 @@ func (x *execution) reportChanges(finished *wire.Finished) error {
 		return err
 	}
 	report.Into(finished)
-	x.r.cache.Changed(x.workspace.Home(), report.Changes)
+	x.r.cache.Changed(x.workspace.Home(), report.Changes, report.Untracked.Paths)
 	return nil
 }

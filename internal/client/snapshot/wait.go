@@ -17,7 +17,8 @@ const (
 
 // WaitChange returns a snapshot as soon as its files differ from those of since,
 // and at once if since is nil. It uses no CPU while it waits, unless the
-// checkout must be scanned. Unlike Capture, it leaves news for the run to tell.
+// checkout must be scanned or another waits on it under other rules. Unlike
+// Capture, it leaves news for the run to tell.
 func (s *Set) WaitChange(ctx context.Context, spec Spec, since *Snapshot) (*Snapshot, error) {
 	spec.Rescan = false
 	for {

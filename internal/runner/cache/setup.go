@@ -82,12 +82,12 @@ func (has *equipment) forget(picks func(name string) bool) bool {
 	return len(has.Setups) < before
 }
 
-// Changed is told the paths that a job changed in the workspace with this home. A lock file among them will be put
-// back, but not what the job installed by it, so its setup is due again.
-func (c *Cache) Changed(home string, paths []string) {
+// Changed is told the paths that a job changed in the workspace with this home, and those of them that it made. A lock
+// file of the snapshot will be put back, but not what the job installed by it, so its setup is due again.
+func (c *Cache) Changed(home string, paths, made []string) {
 	locks := slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
 		_, name := tree.Split(path)
-		return !isLock(name)
+		return !isLock(name) || slices.Contains(made, path)
 	})
 	if len(locks) == 0 {
 		return
