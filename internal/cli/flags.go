@@ -96,11 +96,11 @@ func parseTimeout(text string) (time.Duration, error) {
 }
 
 func parseMemory(text string) (uint64, error) {
-	size, err := config.ParseSize(text)
-	if err != nil || size < config.MiB {
-		return 0, needs("a size of at least 1M, such as 512M or 4G")
+	size, ok := config.ParseMemory(text)
+	if !ok {
+		return 0, needs(config.MemoryClaims)
 	}
-	return uint64(size), nil
+	return size, nil
 }
 
 func parseEnv(text string) (string, error) {

@@ -32,6 +32,15 @@ func ParseSize(text string) (Size, error) {
 	return Size(number * scale), nil
 }
 
+// MemoryClaims says what ParseMemory takes.
+const MemoryClaims = "a size of at least 1M, such as 512M or 4G"
+
+// ParseMemory reads a job's claim of memory.
+func ParseMemory(text string) (bytes uint64, ok bool) {
+	size, err := ParseSize(text)
+	return uint64(size), err == nil && size >= MiB
+}
+
 // unitScale returns 0 for an unknown unit.
 func unitScale(unit string) float64 {
 	if unit == "" || unit == "B" {

@@ -58,11 +58,11 @@ func (in runInput) request() (client.Request, error) {
 		job.Env = append(job.Env, name+"="+in.Env[name])
 	}
 	if in.Memory != "" {
-		size, err := config.ParseSize(in.Memory)
-		if err != nil || size < config.MiB {
-			return client.Request{}, errors.New("memory must be a size of at least 1M, such as 512M or 4G")
+		size, ok := config.ParseMemory(in.Memory)
+		if !ok {
+			return client.Request{}, errors.New("memory must be " + config.MemoryClaims)
 		}
-		job.Memory = uint64(size)
+		job.Memory = size
 	}
 	if in.VCPUs != 0 {
 		job.VCPUs = &in.VCPUs
