@@ -143,16 +143,17 @@ func (w *watcher) next(ctx context.Context) (change Change) {
 			w.settle(ctx, now)
 			change, err = w.look(ctx)
 		}
-		if err == nil {
+		switch {
+		case err == nil && w.broken:
+			w.broken = false
+			return change
+		case err == nil:
 			failures = 0
-		} else {
+		case !w.broken && failures == rechecks:
+			w.broken = true
+			return change
+		default:
 			failures++
-		}
-		if w.broken && err == nil || !w.broken && failures > rechecks {
-			w.broken = !w.broken
-			break
-		}
-		if err != nil {
 			sleep(ctx, recheck)
 		}
 	}
