@@ -371,7 +371,7 @@ func TestADraftIsResumedOnlyUnderItsCargoConfig(t *testing.T) {
 	configured, err := tree.Patch(tree.SHA1, nil, []tree.Change{{Path: ".cargo/config.toml", Mode: tree.File, ID: tree.ID{1}}})
 	testrig.Check(t, err)
 	for i, top := range []*tree.Dir{nil, nil, configured, configured} {
-		testrig.Check(t, fill.startDraft(t.Context(), draft, fill.r.seed(), top))
+		testrig.Check(t, fill.startDraft(t.Context(), draft, fill.r.seed(), cargoConfig(top)))
 		if resumed := exists(filepath.Join(draft, "built")); resumed != (i%2 == 1) {
 			t.Errorf("fill %d: resumed is %v", i, resumed)
 		}

@@ -171,7 +171,7 @@ func cargoConfig(top *tree.Dir) (ids []byte) {
 	return ids
 }
 
-func sameCargoConfig(seed string, top *tree.Dir) bool {
+func sameCargoConfig(seed string, config []byte) bool {
 	noted, err := os.ReadFile(filepath.Join(seed, cargoConfigFile))
-	return err == nil && bytes.Equal(noted, cargoConfig(top))
+	return err == nil && bytes.Equal(noted, config)
 }

@@ -105,7 +105,8 @@ func (f *Fill) Build(ctx context.Context, w Workspace) error {
 	if release, ok := f.c.hold(previous, false); ok {
 		defer release()
 	}
-	if err := f.startDraft(ctx, draft, previous, w.Roots[0].Tree); err != nil {
+	cargoSettings := cargoConfig(w.Roots[0].Tree)
+	if err := f.startDraft(ctx, draft, previous, cargoSettings); err != nil {
 		return err
 	}
 
@@ -124,7 +125,7 @@ func (f *Fill) Build(ctx context.Context, w Workspace) error {
 		}
 		return err
 	}
-	return f.publish(draft, previous, crates, w.Roots[0].Tree)
+	return f.publish(draft, previous, crates, cargoSettings)
 }
 
 // warmScript is the tip's own command, or else each unit's default, of which
@@ -148,8 +149,8 @@ func (e *equipping) warmScript() (string, error) {
 
 // startDraft makes the draft a copy of the previous seed, or empty, unless an
 // interrupted fill has left one. Neither may come of another Cargo config.
-func (f *Fill) startDraft(ctx context.Context, draft, previous string, top *tree.Dir) error {
-	if config := digest(string(cargoConfig(top))); config != f.r.DraftConfig {
+func (f *Fill) startDraft(ctx context.Context, draft, previous string, cargoSettings []byte) error {
+	if config := digest(string(cargoSettings)); config != f.r.DraftConfig {
 		f.c.remove(draft)
 		if err := f.c.update(f.r, func(r *repository) { r.DraftConfig = config }); err != nil {
 			return err
@@ -159,7 +160,7 @@ func (f *Fill) startDraft(ctx context.Context, draft, previous string, top *tree
 		return nil
 	}
 	now := fault.Now()
-	if !exists(previous) || !sameCargoConfig(previous, top) || now.Sub(f.r.Cold) > lineage {
+	if !exists(previous) || !sameCargoConfig(previous, cargoSettings) || now.Sub(f.r.Cold) > lineage {
 		return errors.Join(f.c.update(f.r, func(r *repository) { r.Cold = now }), os.Mkdir(draft, 0o755))
 	}
 	dir, remove := f.c.scratch()
@@ -179,11 +180,11 @@ func (f *Fill) startDraft(ctx context.Context, draft, previous string, top *tree
 
 // publish makes the draft the repository's seed, at one stroke. From then on
 // nothing writes to it.
-func (f *Fill) publish(draft, previous string, crates map[string]bool, top *tree.Dir) error {
+func (f *Fill) publish(draft, previous string, crates map[string]bool, cargoSettings []byte) error {
 	if err := errors.Join(f.c.trim(draft, f.r.Root, crates), fault.At("seed:before")); err != nil {
 		return err
 	}
-	if err := durable.WriteFile(filepath.Join(draft, cargoConfigFile), cargoConfig(top)); err != nil {
+	if err := durable.WriteFile(filepath.Join(draft, cargoConfigFile), cargoSettings); err != nil {
 		return err
 	}
 	shareFiles(draft, previous)

@@ -76,7 +76,7 @@ func (e *equipping) takeSeed(dir string) {
 		}
 	}
 	var targets []string
-	hasTarget := exists(filepath.Join(dir, cargoTarget)) && sameCargoConfig(dir, e.Roots[0].Tree)
+	hasTarget := exists(filepath.Join(dir, cargoTarget)) && sameCargoConfig(dir, cargoConfig(e.Roots[0].Tree))
 	for _, u := range e.units {
 		target := filepath.Join(e.Roots[0].Dir, u.path, cargoTarget)
 		if u.tool == "cargo" && !u.isVendored && hasTarget && !exists(target) {
